@@ -1,0 +1,1 @@
+"""What both packages share; nothing here imports PyMC."""
