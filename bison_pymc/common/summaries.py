@@ -1,0 +1,62 @@
+"""Tables that summarise posterior draws."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from bison_pymc.common.convergence import diagnose
+from bison_pymc.common.errors import ModelError
+
+SUMMARY_COLUMNS = ["mean", "sd", "median", "lower", "upper"]
+
+
+def summary_probabilities(prob: float) -> np.ndarray:
+    """Return the probabilities of the median and of the ends of the equal-tailed interval."""
+    if not 0 < prob < 1:
+        raise ModelError(f"prob must lie between 0 and 1, as in prob=0.95; got {prob!r}.")
+    return np.array([0.5, (1 - prob) / 2, (1 + prob) / 2])
+
+
+def describe(draws: np.ndarray, prob: float = 0.95) -> np.ndarray:
+    """Return a row of `SUMMARY_COLUMNS` for each column of a (draw, quantity) array."""
+    # One vectorised sort is several times faster than np.quantile's repeated partitions.
+    ordered = np.array(draws.T, order="C")
+    ordered.sort(axis=1)
+    position = summary_probabilities(prob) * (len(draws) - 1)
+    below, above = ordered[:, np.floor(position).astype(int)], ordered[:, np.ceil(position).astype(int)]
+    quantiles = below + (above - below) * (position % 1)
+    quantiles[np.isnan(ordered[:, -1])] = np.nan
+    spread = ordered.std(axis=1, ddof=min(1, len(draws) - 1), dtype=float)
+    return np.column_stack([ordered.mean(axis=1, dtype=float), spread, quantiles])
+
+
+def summarize(
+    draws: np.ndarray, labels: Sequence[str], *, prob: float = 0.95, diagnostics: bool = True
+) -> pd.DataFrame:
+    """Summarise draws shaped (chain, draw, term).
+
+    Parameters
+    ----------
+    draws : ndarray
+        The draws.
+    labels : sequence of str
+        The name of each term.
+    prob : float
+        Probability of the equal-tailed interval.
+    diagnostics : bool
+        Whether to add the bulk ``ess`` and ``r_hat``.
+
+    Returns
+    -------
+    DataFrame
+        ``mean, sd, median, lower, upper``, indexed by term.
+    """
+    chains, length, terms = draws.shape
+    rows = describe(draws.reshape(chains * length, terms), prob)
+    table = pd.DataFrame(rows, index=pd.Index(list(labels), name="term"), columns=SUMMARY_COLUMNS)
+    if diagnostics:
+        table["ess"], table["r_hat"] = diagnose(draws)
+    return table
