@@ -1,0 +1,181 @@
+"""One netCDF file for a fit: its draws as ArviZ groups, its specification as JSON, and its data."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+from uuid import uuid4
+
+import numpy as np
+import pandas as pd
+
+from bison_pymc.common.errors import DataError
+from bison_pymc.common.limits import require_memory
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+FORMAT_VERSION = 1
+_VERSION, _KIND, _SPEC = "bison_pymc_format", "bison_pymc_kind", "bison_pymc_spec"
+_TABLE_PREFIX = "table_"
+
+
+class SavedFit(NamedTuple):
+    """What `save_fit` was given."""
+
+    kind: str
+    spec: dict[str, Any]
+    tables: dict[str, pd.DataFrame]
+    idata: xr.DataTree
+
+
+def save_fit(
+    path: str | os.PathLike[str],
+    *,
+    kind: str,
+    spec: Mapping[str, Any],
+    tables: Mapping[str, pd.DataFrame],
+    idata: xr.DataTree,
+) -> None:
+    """Write a fit to one file, which replaces any old one only once it is whole.
+
+    Parameters
+    ----------
+    path
+        The file.
+    kind
+        Which class reads it back.
+    spec
+        Anything that JSON can hold; NumPy values become numbers and lists, and tuples become lists.
+    tables
+        The data, which come back with their column types and `attrs`, and with rows numbered from 0.
+    idata
+        The draws. Attributes that netCDF cannot hold are stored as JSON text.
+    """
+    import xarray as xr
+
+    target = Path(path).expanduser().resolve()
+    if target.is_dir() or not target.parent.is_dir():
+        raise DataError(f"Cannot save to {str(path)!r}: give the name of a file in a folder that exists.")
+    groups = {node.path: _storable(node.to_dataset(inherit=False)) for node in idata.subtree}
+    groups["/"].attrs.update({_VERSION: FORMAT_VERSION, _KIND: kind, _SPEC: _json(spec)})
+    groups.update({f"/{_TABLE_PREFIX}{name}": _encode_table(table) for name, table in tables.items()})
+    partial = target.with_name(f".{target.name}.{uuid4().hex[:8]}.partial")
+    try:
+        xr.DataTree.from_dict(groups).to_netcdf(partial, engine="h5netcdf")
+        with partial.open("rb+") as written:
+            os.fsync(written.fileno())
+        if target.exists():
+            partial.chmod(target.stat().st_mode)
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def load_fit(path: str | os.PathLike[str]) -> SavedFit:
+    """Read a file written by `save_fit` into memory. Nothing in it is run as code."""
+    import xarray as xr
+
+    source = Path(path).expanduser()
+    if not source.is_file():
+        raise DataError(f"There is no file {str(path)!r} to load.")
+    try:
+        with xr.open_datatree(source, engine="h5netcdf", phony_dims="sort") as tree:
+            _check_version(tree.attrs, source)
+            require_memory(tree.nbytes, f"loading {source.name}", "Load it on a machine with more memory.")
+            groups = {node.path: node.to_dataset(inherit=False).load() for node in tree.subtree}
+        attrs = groups["/"].attrs
+        del attrs[_VERSION]
+        kind, spec = str(attrs.pop(_KIND)), json.loads(attrs.pop(_SPEC))
+        stored = [name for name in groups if name.startswith(f"/{_TABLE_PREFIX}")]
+        tables = {name.removeprefix(f"/{_TABLE_PREFIX}"): _decode_table(groups.pop(name)) for name in stored}
+    except DataError:
+        raise
+    except (OSError, KeyError, IndexError, RuntimeError, TypeError, ValueError) as error:
+        raise DataError(
+            f"{source.name} is not a saved fit, or it is truncated or damaged ({error}). "
+            "Copy it again from where it was saved, or fit the model again."
+        ) from error
+    return SavedFit(kind, spec, tables, xr.DataTree.from_dict(groups))
+
+
+def _check_version(attrs: Mapping[Any, Any], source: Path) -> None:
+    if _VERSION not in attrs:
+        raise DataError(
+            f"{source.name} is a netCDF file, but not a fit saved by bison-pymc. Open it with ArviZ."
+        )
+    if int(attrs[_VERSION]) > FORMAT_VERSION:
+        raise DataError(
+            f"{source.name} was saved by a newer bison-pymc, in format {attrs[_VERSION]}; this version reads "
+            f"formats up to {FORMAT_VERSION}. Upgrade the package."
+        )
+
+
+def _json(value: object) -> str:
+    def plain(item: object) -> object:
+        if isinstance(item, np.ndarray | np.generic):
+            return item.tolist()
+        raise TypeError(f"{type(item).__name__} cannot be saved as JSON")
+
+    return json.dumps(value, default=plain)
+
+
+def _storable(group: xr.Dataset) -> xr.Dataset:
+    """Copy a group without its data, with attributes that netCDF takes and checksums on its numbers."""
+    group = group.drop_encoding()
+    group.attrs = {
+        name: value
+        if isinstance(value, str | int | float | np.number | np.ndarray) and not isinstance(value, bool)
+        else json.dumps(value, default=str)
+        for name, value in group.attrs.items()
+    }
+    for variable in group.variables.values():
+        if variable.dtype.kind in "fiub" and variable.ndim and variable.size:
+            variable.encoding = {"fletcher32": True}
+    return group
+
+
+def _encode_table(table: pd.DataFrame) -> xr.Dataset:
+    """Store columns by position, since netCDF forbids some names; labels are stored once, as JSON."""
+    import xarray as xr
+
+    variables, layout = {}, []
+    for position, (name, column) in enumerate(table.items()):
+        entry: dict[str, Any] = {"name": name}
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiubMm":
+            values = column.to_numpy()
+        elif pd.api.types.is_numeric_dtype(column):
+            values = column.to_numpy(dtype=float, na_value=np.nan)
+        else:
+            coded = column.astype("category").cat
+            values = coded.codes.to_numpy()
+            labels = [
+                item if isinstance(item, int | float) else str(item) for item in coded.categories.tolist()
+            ]
+            entry |= {"labels": labels, "categorical": column.dtype == "category", "ordered": coded.ordered}
+        variables[f"column_{position}"] = ("row", values)
+        layout.append(entry)
+    # The attrs that a user has put on a table are no reason to lose a fit.
+    attrs = {name: value for name, value in table.attrs.items() if isinstance(value, str)}
+    header = _json({"rows": len(table), "columns": layout, "attrs": attrs})
+    return _storable(xr.Dataset(variables, attrs={"layout": header}))
+
+
+def _decode_table(group: xr.Dataset) -> pd.DataFrame:
+    layout = json.loads(group.attrs["layout"])
+    columns = {}
+    for position, entry in enumerate(layout["columns"]):
+        values: Any = group[f"column_{position}"].to_numpy()
+        if "labels" in entry:
+            labels = entry["labels"]
+            if entry["categorical"]:
+                values = pd.Categorical.from_codes(values, labels, ordered=entry["ordered"])
+            else:
+                values = np.array([*labels, np.nan], dtype=object)[values]
+        columns[entry["name"]] = values
+    table = pd.DataFrame(columns, index=pd.RangeIndex(layout["rows"]))
+    table.attrs.update(layout["attrs"])
+    return table

@@ -1,0 +1,220 @@
+"""The one table reader, and the conversion of its columns to numbers and categories."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from bison_pymc.common.errors import DataError, listed, unknown
+from bison_pymc.common.limits import MAX_ROWS, require_at_most
+from bison_pymc.common.sheets import name_key, read_sheet
+
+type TableLike = pd.DataFrame | str | os.PathLike[str]
+
+_MISSING = ("", "na", "n/a", "nan", "null", "#n/a", "<na>")
+_TRUTH = {"true": "1", "false": "0"}
+# (decimal mark, thousands mark)
+_NUMBER_STYLES = ((".", ","), (",", "."), (".", " "), (",", " "), (".", "'"))
+
+
+def read_table(
+    source: TableLike, *, columns: Iterable[str] = (), optional: Iterable[str] = (), what: str = "table"
+) -> pd.DataFrame:
+    """Take a DataFrame, or read a CSV, TSV or xlsx file.
+
+    Parameters
+    ----------
+    source
+        A DataFrame, which is never changed, or a path. A file's cells arrive as trimmed text, with an
+        empty string for an empty cell; titles above the header and empty rows are passed over.
+    columns
+        The columns that must be there. They are matched whatever their letter case and spacing, and
+        renamed to the spelling given here.
+    optional
+        Columns that are renamed in the same way if they are there.
+    what
+        What to call the table in messages.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Every column, under a name that is text, with the rows numbered from 0.
+    """
+    required = list(dict.fromkeys(columns))
+    if isinstance(source, pd.DataFrame):
+        table = _from_frame(source, required)
+    elif isinstance(source, str | os.PathLike):
+        table = read_sheet(Path(source).expanduser(), required, what).reset_index(drop=True)
+    else:
+        raise DataError(
+            f"The {what} must be a pandas DataFrame or the path of a CSV, TSV or xlsx file, "
+            f"not {type(source).__name__}."
+        )
+    require_at_most(len(table), MAX_ROWS, f"rows in the {what}", "Add up the rows that belong together.")
+    if table.columns.has_duplicates:
+        repeated = table.columns[table.columns.duplicated()].unique()
+        raise DataError(f"The {what} has several columns named {listed(repeated)}. Rename or remove them.")
+    present = [name for name in optional if _matches(table, name)]
+    spelling: dict[str, str] = {}
+    for name in (*required, *present):
+        found = find_column(table, name, what=what)
+        if spelling.setdefault(found, name) != name:
+            raise DataError(f"{spelling[found]!r} and {name!r} both name the column {found!r} of the {what}.")
+    return table.rename(columns=spelling)
+
+
+def _from_frame(frame: pd.DataFrame, required: Sequence[str]) -> pd.DataFrame:
+    table = frame.set_axis([str(name).strip() for name in frame.columns], axis=1)
+    absent = {name_key(name) for name in required if not _matches(table, name)}
+    in_index = [level for level in table.index.names if level is not None and name_key(level) in absent]
+    table = (table.reset_index(in_index) if in_index else table).reset_index(drop=True)
+    if table.size and table.iloc[:, 0].hasnans:
+        return table.dropna(how="all").reset_index(drop=True)
+    return table
+
+
+def _matches(table: pd.DataFrame, name: str) -> list[str]:
+    if name in table.columns:
+        return [name]
+    return [column for column in table.columns if name_key(column) == name_key(name)]
+
+
+def find_column(table: pd.DataFrame, name: str, *, what: str = "table") -> str:
+    """Give the table's own spelling of a column's name, or refuse it with the nearest names."""
+    matches = _matches(table, name)
+    if not matches:
+        raise DataError(f"In the {what}: {unknown('column', name, table.columns)}")
+    if len(matches) > 1:
+        raise DataError(f"In the {what}, {name!r} could mean {listed(map(repr, matches))}. Spell it exactly.")
+    return matches[0]
+
+
+def refuse_rows(table: pd.DataFrame, mask: ArrayLike, problem: str) -> None:
+    """Raise a `DataError` that states `problem` and shows the first rows where `mask` holds, if any does."""
+    rows = np.flatnonzero(np.asarray(mask))
+    if not rows.size:
+        return
+    first = table.iloc[rows[:3], :8]
+    numbers = first.index if pd.api.types.is_integer_dtype(first.index) else rows[:3]
+    shown = [
+        f"  row {number + 1}: " + ", ".join(f"{name}={cell}" for name, cell in zip(first, cells, strict=True))
+        for number, cells in zip(numbers, first.itertuples(index=False), strict=True)
+    ]
+    count = "1 row" if rows.size == 1 else f"{rows.size:,} rows"
+    raise DataError(
+        "\n".join([f"{problem.rstrip('.')}. Found in {count}, counting from the header:", *shown])
+    )
+
+
+def numeric_column(table: pd.DataFrame, name: str, *, allow_missing: bool = False) -> NDArray[np.float64]:
+    """Read a column as finite numbers.
+
+    Decimal commas and thousands marks are understood where the column leaves no doubt about them, and
+    TRUE and FALSE are 1 and 0. Missing values are refused, or with `allow_missing` become NaN.
+    """
+    column = table[find_column(table, name)]
+    if pd.api.types.is_numeric_dtype(column):
+        values = column.to_numpy(dtype=float, na_value=np.nan, copy=True)
+    else:
+        codes, texts = _distinct_texts(column)
+        numbers = _parse_numbers(texts, name)
+        wrong = np.isnan(numbers) & texts.notna().to_numpy()
+        examples = listed(map(repr, texts[wrong]), 3)
+        refuse_rows(table, wrong[codes], f"Column {name!r} must hold plain numbers, not {examples}")
+        values = numbers[codes]
+    refuse_rows(table, np.isinf(values), f"Column {name!r} must hold finite numbers")
+    if not allow_missing:
+        refuse_rows(table, np.isnan(values), f"Column {name!r} has missing values; fill or remove them")
+    return values
+
+
+def typed_column(table: pd.DataFrame, name: str) -> pd.Series:
+    """Read a column as floats if it holds numbers, and otherwise as text; missing values are NaN.
+
+    A pandas Categorical stays one, with its categories as text and in their order. Numbers with a few
+    stray words among them, and labels that differ only by letter case, are refused as slips.
+    """
+    column = table[find_column(table, name)]
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.cat.rename_categories(label_text).rename(name)
+    if not pd.api.types.is_numeric_dtype(column):
+        codes, texts = _distinct_texts(column)
+        labels = texts.dropna()
+        is_number = ~np.isnan(_parse_numbers(labels, name))
+        if not is_number.all():
+            _refuse_spoilt_numbers(labels, is_number, name)
+            check_case(labels, what=f"values of {name!r}")
+            return pd.Series(texts.array.take(codes), index=table.index, name=name)
+    return pd.Series(numeric_column(table, name, allow_missing=True), index=table.index, name=name)
+
+
+def label_text(value: object) -> str:
+    """Spell a label in one way: trimmed, with composed accents, and 12.0 as 12."""
+    text = unicodedata.normalize("NFC", str(value).strip())
+    return text.partition(".")[0] if text.endswith("0") and re.fullmatch(r"-?\d+\.0+", text) else text
+
+
+def check_case(ids: Iterable[str], *, what: str = "ids") -> None:
+    """Refuse labels that differ only by letter case or character width, which are usually one label."""
+    spellings: dict[str, list[str]] = {}
+    for label in dict.fromkeys(ids):
+        spellings.setdefault(unicodedata.normalize("NFKC", label).casefold(), []).append(label)
+    clashes = [" and ".join(map(repr, same)) for same in spellings.values() if len(same) > 1]
+    if clashes:
+        raise DataError(
+            f"Some {what} differ only by letter case or width: {listed(clashes)}. "
+            "Spell them alike if they are the same, and rename one if they are not."
+        )
+
+
+def _distinct_texts(column: pd.Series) -> tuple[NDArray[np.intp], pd.Series]:
+    """Code a column, so that each distinct value is parsed once. Missing values have the text NaN."""
+    codes, distinct = pd.factorize(column, use_na_sentinel=False)
+    texts = pd.Series(distinct).astype("str").str.strip().str.normalize("NFC")
+    return codes, texts.mask(texts.str.lower().isin(_MISSING))
+
+
+def _parse_numbers(texts: pd.Series, name: str) -> NDArray[np.float64]:
+    """Give each text's number, or NaN."""
+    numbers = _plain_numbers(texts)
+    if not (np.isnan(numbers) & texts.notna()).any():
+        return numbers
+    texts = texts.str.normalize("NFKC").str.lower().str.replace("−", "-").replace(_TRUTH)
+    readings = []
+    for point, thousands in _NUMBER_STYLES:
+        style = rf"[+-]?(\d*|[1-9]\d{{0,2}}([{thousands}]\d{{3}})+)([{point}]\d+)?(e[+-]?\d+)?"
+        if texts.dropna().str.fullmatch(style).all():
+            readings.append(_plain_numbers(texts.str.replace(thousands, "").str.replace(point, ".")))
+    for other in readings[1:]:
+        differs = np.abs(other - readings[0]) > 0
+        if differs.any():
+            raise DataError(
+                f"In column {name!r}, {texts[differs].iloc[0]!r} could be {readings[0][differs][0]:g} or "
+                f"{other[differs][0]:g}. Save the numbers with a decimal point and no thousands mark."
+            )
+    return readings[0] if readings else _plain_numbers(texts)
+
+
+def _plain_numbers(texts: pd.Series) -> NDArray[np.float64]:
+    # pandas.to_numeric can be wrong in the last digit, so it only says which texts are numbers.
+    is_number = pd.to_numeric(texts, errors="coerce").notna().to_numpy()
+    numbers = np.full(len(texts), np.nan)
+    numbers[is_number] = texts[is_number].to_numpy(dtype=object).astype(float)
+    return numbers
+
+
+def _refuse_spoilt_numbers(labels: pd.Series, is_number: NDArray[np.bool_], name: str) -> None:
+    """Refuse a measurement that would otherwise pass for a factor with a level for each value."""
+    words = labels[~is_number]
+    sheet_errors = words.str.fullmatch(r"#[A-Z/0]+[!?]|[-?.]").all() and is_number.any()
+    with_units = len(labels) > 4 and words.str.fullmatch(r"[-+]?[\d.,]+\s+[^\d\s]+").all()
+    if sheet_errors or with_units or is_number.sum() >= 4 * len(words):
+        raise DataError(
+            f"Column {name!r} looks numeric but holds {listed(map(repr, words), 3)}. Correct or empty those "
+            "cells; or, if the values are labels, pass the column as a pandas Categorical."
+        )

@@ -1,0 +1,60 @@
+"""Keep users' text as text wherever it is written: in plots, in HTML and in spreadsheets."""
+
+import html
+import os
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from bison_pymc.common.errors import DataError
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+
+
+def plot_text(text: object) -> str:
+    """Escape a label so that matplotlib does not typeset it as mathematics or hide it from a legend."""
+    escaped = str(text).replace("$", r"\$")
+    return f"\u200b{escaped}" if escaped.startswith("_") else escaped
+
+
+def html_text(text: object) -> str:
+    """Escape a label for a notebook, where both HTML and MathJax would otherwise act on it."""
+    return html.escape(str(text)).replace("$", "<span>$</span>")
+
+
+def write_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+    """Write a table as CSV, TSV or xlsx, so that a spreadsheet runs no cell as a formula.
+
+    In xlsx, text is stored as text, unchanged. CSV and TSV have no cell types, so text that starts like
+    a formula gets a leading apostrophe. An index other than row numbers is written as the first columns.
+
+    Parameters
+    ----------
+    table
+        Any table, such as a fit's edges or summary.
+    path
+        The file, whose suffix chooses the format.
+    """
+    suffix = Path(path).suffix.lower()
+    if table.index.names != [None] or not pd.api.types.is_integer_dtype(table.index):
+        table = table.reset_index()
+    if suffix == ".xlsx":
+        with pd.ExcelWriter(path, engine="openpyxl") as writer:
+            table.to_excel(writer, index=False)
+            for row in writer.book.active.iter_rows():
+                for cell in row:
+                    if isinstance(cell.value, str):
+                        cell.data_type = "s"
+    elif suffix in {".csv", ".tsv"}:
+        safe = table.apply(lambda cells: cells if pd.api.types.is_numeric_dtype(cells) else cells.map(_inert))
+        separator = "," if suffix == ".csv" else "\t"
+        safe.rename(columns=_inert).to_csv(path, sep=separator, index=False, encoding="utf-8")
+    else:
+        raise DataError(f"Cannot tell the format of {str(path)!r}. End the name with .csv, .tsv or .xlsx.")
+
+
+def _inert(cell: object) -> object:
+    risky = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if risky else cell
