@@ -121,7 +121,7 @@ def numeric_column(table: pd.DataFrame, name: str, *, allow_missing: bool = Fals
     if pd.api.types.is_numeric_dtype(column):
         values = column.to_numpy(dtype=float, na_value=np.nan, copy=True)
     else:
-        codes, texts = _distinct_texts(column)
+        codes, texts = distinct_texts(column)
         numbers = _parse_numbers(texts, name)
         wrong = np.isnan(numbers) & texts.notna().to_numpy()
         examples = listed(map(repr, texts[wrong]), 3)
@@ -143,7 +143,7 @@ def typed_column(table: pd.DataFrame, name: str) -> pd.Series:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.cat.rename_categories(label_text).rename(name)
     if not pd.api.types.is_numeric_dtype(column):
-        codes, texts = _distinct_texts(column)
+        codes, texts = distinct_texts(column)
         labels = texts.dropna()
         is_number = ~np.isnan(_parse_numbers(labels, name))
         if not is_number.all():
@@ -172,7 +172,7 @@ def check_case(ids: Iterable[str], *, what: str = "ids") -> None:
         )
 
 
-def _distinct_texts(column: pd.Series) -> tuple[NDArray[np.intp], pd.Series]:
+def distinct_texts(column: pd.Series) -> tuple[NDArray[np.intp], pd.Series]:
     """Code a column, so that each distinct value is parsed once. Missing values have the text NaN."""
     codes, distinct = pd.factorize(column, use_na_sentinel=False)
     texts = pd.Series(distinct).astype("str").str.strip().str.normalize("NFC")

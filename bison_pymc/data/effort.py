@@ -1,0 +1,138 @@
+"""Tables of observation effort, and the effort that they give each pair."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from bison_pymc.common.errors import DataError
+from bison_pymc.common.ids import id_codes
+from bison_pymc.common.tables import TableLike, numeric_column, read_table, refuse_rows, typed_column
+from bison_pymc.data.population import (
+    Population,
+    Roster,
+    amount_within,
+    combination_codes,
+    label_columns,
+    split,
+)
+from bison_pymc.data.report import Report, as_names, check_choice
+
+
+class Effort:
+    """Focal follows, sessions or scans; or one number, which stands for a single session."""
+
+    def __init__(
+        self,
+        tables: Mapping[str, TableLike | None],
+        effort: str | float | None,
+        population: Population,
+        report: Report,
+        *,
+        id: str,
+        scan: str | None,
+        recorded: str,
+        by: list[str],
+        covariates: list[str],
+    ) -> None:
+        check_choice("recorded", recorded, ["both", "actor", "receiver"])
+        self.population, self.report, self.recorded, self.by, self.scan = (
+            population,
+            report,
+            recorded,
+            by,
+            scan,
+        )
+        given = {kind: table for kind, table in tables.items() if table is not None}
+        self.kind = _kind(list(given), effort, needs_table=bool(covariates or population.time))
+        if effort is None:
+            effort = 1 if scan else "effort"
+        with_ids = self.kind in {"focal", "scans"}
+        columns = [*by, *covariates, *as_names(population.time), *as_names(id if with_ids else None)]
+        columns += as_names(scan if self.kind == "scans" else effort if isinstance(effort, str) else None)
+        what = f"table of {'focal effort' if self.kind == 'focal' else self.kind}"
+        self.roll = what if with_ids and population.rows is None else "node table"
+        table = read_table(given[self.kind], columns=columns, what=what) if given else pd.DataFrame(index=[0])
+        if not len(table):
+            raise DataError(f"The {what} has no rows.")
+        self.node = np.zeros(len(table), np.intp)
+        if with_ids:
+            codes, labels = id_codes(table, id)
+            self.node = population.admit(labels, report)[codes]
+            table, self.node = table[self.node >= 0], self.node[self.node >= 0]
+        self.table = table
+        self.amount = (
+            numeric_column(table, effort) if isinstance(effort, str) else np.full(len(table), float(effort))
+        )
+        refuse_rows(table, self.amount < 0, f"Column {effort!r} must not be negative")
+        self.time = population.times(table)
+        self.covariates = {name: typed_column(table, name) for name in covariates if name not in by}
+
+    def levels(self, log: pd.DataFrame) -> list[tuple[dict[str, object], NDArray[np.intp]]]:
+        """List the levels of `by` with their rows of effort; a number applies to each level of the log."""
+        if self.kind == "number":
+            return [(level, np.zeros(1, np.intp)) for level, _ in split(label_columns(log, self.by), self.by)]
+        return split(label_columns(self.table, self.by), self.by)
+
+    def nodes_of(self, rows: NDArray[np.intp]) -> NDArray[np.intp]:
+        """Give the individuals that these rows name."""
+        return self.node[rows if self.kind in {"focal", "scans"} else rows[:0]]
+
+    def covariates_of(self, rows: NDArray[np.intp]) -> dict[str, object]:
+        """Give the one value that each covariate has in these rows."""
+        for name, column in self.covariates.items():
+            values = column.iloc[rows]
+            problem = (
+                f"Covariate {name!r} must have one value in each level of by=; add it to by= if it has not"
+            )
+            refuse_rows(self.table.iloc[rows], values != values.iloc[0], problem)
+        return {name: column.iloc[rows[0]] for name, column in self.covariates.items()}
+
+    def of_pairs(self, rows: NDArray[np.intp], roster: Roster, i: NDArray, j: NDArray) -> NDArray:
+        """Give the effort that these rows spent on each pair."""
+        node, time, amount = self.node[rows], self.time[rows], self.amount[rows]
+        if self.kind in {"sessions", "number"}:
+            entry, exit = (
+                np.maximum(roster.entry[i], roster.entry[j]),
+                np.minimum(roster.exit[i], roster.exit[j]),
+            )
+            return amount_within(time, time, amount, entry, exit)
+        self.population.check_present(roster, node, time)
+        if self.kind == "scans":
+            scan = combination_codes(self.table.iloc[rows], as_names(self.scan))
+            in_view = sparse.csr_array((amount, (scan, node)), (scan.max() + 1, roster.present.size)).sign()
+            return (in_view.T @ in_view).toarray()[i, j].astype(np.int64)
+        followed = roster.exposure(node, time, time, amount)
+        return followed[i, j] * (self.recorded != "receiver") + followed[j, i] * (self.recorded != "actor")
+
+    def check_in_view(self, log: pd.DataFrame, ends: NDArray[np.intp]) -> None:
+        """Refuse interactions of individuals that the table of scans does not have in that scan."""
+        if self.kind != "scans":
+            return
+        keys = as_names([*self.by, *as_names(self.scan)])
+        scan = combination_codes(pd.concat([label_columns(table, keys) for table in (self.table, log)]), keys)
+        size, known = len(self.population.ids), len(self.table)
+        in_view = np.isin(scan[known:] * size + ends, scan[:known] * size + self.node).all(axis=0)
+        refuse_rows(log, ~in_view, "The table of scans does not have both of these individuals in that scan")
+
+
+def _kind(given: list[str], effort: str | float | None, *, needs_table: bool) -> str:
+    number = effort is not None and not isinstance(effort, str)
+    if number and not (isinstance(effort, int | float | np.number) and 0 < effort < np.inf):
+        raise DataError(
+            "effort= must be a column's name or a positive number. "
+            "Pass a table of effort as focal=, sessions= or scans=."
+        )
+    if len(given) > 1 or not (given or number):
+        raise DataError(
+            "Give the effort in exactly one way: focal=, sessions=, scans=, or a number as effort=."
+        )
+    if given == ["scans"] and effort is not None:
+        raise DataError("The effort in scans= is the number of scans, so effort= cannot go with it.")
+    if needs_table and not given:
+        raise DataError(
+            "covariates= and time= name columns of a table of effort: pass focal=, sessions= or scans=."
+        )
+    return given[0] if given else "number"

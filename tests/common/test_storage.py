@@ -1,0 +1,77 @@
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from bison_pymc.common import storage
+from bison_pymc.common.errors import DataError
+from bison_pymc.common.storage import load_fit, save_fit
+
+DRAWS = np.random.default_rng(1).normal(size=(2, 500, 2))
+IDATA = xr.DataTree.from_dict(
+    {
+        "posterior": xr.Dataset(
+            {"x": (("chain", "draw", "node"), DRAWS)}, {"node": ["é", "<b>"]}, {"tuned": True}
+        )
+    }
+)
+
+
+def save(path, kind="first", **tables):
+    save_fit(path, kind=kind, spec={"formula": "y ~ x", "k": np.int64(2)}, tables=tables, idata=IDATA)
+    return path
+
+
+def test_everything_comes_back(tmp_path):
+    table = pd.DataFrame(
+        {
+            "a/b": ["007", None, ""],
+            "rank": pd.Categorical(["low", "high", "low"], ["low", "high"], ordered=True),
+            "n": [1, 2, 3],
+            "x": [0.1, np.nan, 3],
+            "seen": [True, False, True],
+        }
+    )
+    table.attrs["report"] = "kept"
+    saved = load_fit(save(tmp_path / "fit.nc", data=table))
+    pd.testing.assert_frame_equal(saved.tables["data"], table)
+    assert (saved.kind, saved.spec) == ("first", {"formula": "y ~ x", "k": 2})
+    assert saved.tables["data"].attrs == table.attrs
+    assert saved.idata.equals(IDATA)
+    assert load_fit(save(tmp_path / "fit.nc", "second")).kind == "second"
+
+
+def test_an_interrupted_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    path = save(tmp_path / "fit.nc")
+    monkeypatch.setattr(os, "fsync", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        save(path, "second")
+    assert load_fit(path).kind == "first"
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_damaged_foreign_and_newer_files(tmp_path, monkeypatch):
+    path = save(tmp_path / "fit.nc")
+    whole = path.read_bytes()
+    for content in (
+        whole[: len(whole) // 2],
+        b"a,b\n1,2\n",
+        b"",
+        whole.replace(DRAWS[0, 9].tobytes(), bytes(16)),
+    ):
+        path.write_bytes(content)
+        with pytest.raises(DataError, match="truncated or damaged"):
+            load_fit(path)
+    IDATA.children["posterior"].to_dataset().drop_attrs().to_netcdf(tmp_path / "other.nc")
+    with pytest.raises(DataError, match="not a fit saved by"):
+        load_fit(tmp_path / "other.nc")
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "FORMAT_VERSION", 99)
+        save(path)
+    with pytest.raises(DataError, match=r"newer.*Upgrade"):
+        load_fit(path)
