@@ -1,0 +1,255 @@
+"""Metrics of every posterior draw of a network."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bison_pymc.common.errors import DataError, ModelError
+from bison_pymc.common.limits import require_memory
+from bison_pymc.common.progress import progress_bar
+from bison_pymc.common.threads import map_threads
+from bison_pymc.metrics.graph import Graph, array_primitives, trait_columns
+from bison_pymc.metrics.layout import Network, read_trait, split_networks, unit_table
+from bison_pymc.metrics.table import Level, Measure, Metric, find_measure, make_measure
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from bison_pymc.edges.fit import EdgeFit
+
+type MetricLike = str | Callable[..., Any]
+
+_CHUNK_CELLS = 2**17
+_CHUNKS_A_TASK = 8
+
+
+def compute_metric(
+    fit: EdgeFit, metric: MetricLike, *, progress: bool | None = None, **options: Any
+) -> xr.DataArray:
+    """Compute a metric on every draw of an edge fit, within each group and period.
+
+    Parameters
+    ----------
+    fit
+        The fitted edge model. Draw k is the same network for every metric.
+    metric
+        A name in `METRICS`, which on a directed network may begin with ``in_`` or ``out_``. Or a function
+        of a weight matrix (of a networkx graph, with ``graph=True``) that returns one number, or one for
+        each node.
+    progress
+        Whether to show a progress bar; by default, where a person is watching.
+    **options
+        The metric's own options; or ``threshold``, to count weights above it as ties of weight 1; or
+        ``bond``, to count one kind of bond in a mixture as ties.
+
+    Returns
+    -------
+    xarray.DataArray
+        (chain, draw, [period,] node), or (chain, draw, [period,] [group]) for a metric of the network.
+    """
+    import xarray as xr
+
+    measure = _resolve(fit, metric, options)
+    values, dyads = measure_draws(fit, measure, progress), fit.dyads
+    axes: dict[str, Any] = {"chain": np.arange(fit.chains), "draw": np.arange(fit.draws)}
+    labels = {}
+    if dyads.periods:
+        axes["period"] = list(dyads.periods)
+    if measure.metric.level == "node":
+        axes["node"] = dyads.nodes["label"].tolist()
+        labels = {name: ("node", dyads.nodes[name].tolist()) for name in ("id", "group")}
+    elif dyads.grouped:
+        axes["group"] = [group.name for group in dyads.groups]
+    shape = [len(axis) for axis in axes.values()]
+    name = metric if isinstance(metric, str) else measure.name
+    return xr.DataArray(values.reshape(shape), dims=list(axes), coords=axes | labels, name=name)
+
+
+def metric_draws(
+    fit: EdgeFit, metrics: MetricLike | Sequence[MetricLike] | Mapping[str, MetricLike], **options: Any
+) -> pd.DataFrame:
+    """Tabulate the draws of metrics for other software: a row for each draw and node, a column a metric.
+
+    Parameters
+    ----------
+    fit
+        The fitted edge model.
+    metrics
+        One or several, as for `compute_metric`; a mapping names the columns. A metric of the whole
+        network is repeated for each of its nodes.
+    **options
+        Passed to each metric.
+
+    Returns
+    -------
+    DataFrame
+        ``chain``, ``draw``, then ``period``, ``group`` and ``id`` as far as they apply, then the metrics.
+    """
+    if not isinstance(metrics, Mapping):
+        several = [metrics] if isinstance(metrics, str) or callable(metrics) else metrics
+        metrics = {each if isinstance(each, str) else _function_name(each): each for each in several}
+        if not metrics or len(metrics) < len(several):
+            raise ModelError("Give one or more metrics with different names, or name them in a dict.")
+    samples = pd.MultiIndex.from_product([range(fit.chains), range(fit.draws)], names=["chain", "draw"])
+    table = None
+    for name, metric in metrics.items():
+        measure = _resolve(fit, metric, dict(options))
+        units = unit_table(fit.dyads, measure.metric.level)
+        require_memory(100 * len(samples) * len(units), "The table of draws", "Fit with fewer draws.")
+        part = samples.to_frame(index=False).merge(units, how="cross")
+        part[name] = measure_draws(fit, measure).ravel()
+        table = part if table is None else table.merge(part, on=list(part.columns[:-1].intersection(table)))
+    assert table is not None
+    return table[[*table.columns.drop(list(metrics)), *metrics]]
+
+
+def matrix_metric(name: str, weights: ArrayLike, *, directed: bool = False, **options: Any) -> np.ndarray:
+    """Compute a metric on known weights, such as a simulation's truth.
+
+    Parameters
+    ----------
+    name
+        A name in `METRICS`.
+    weights
+        Non-negative weights shaped (..., node, node), from row to column. The diagonal is ignored.
+    directed
+        If false, the matrices must be symmetric.
+    **options
+        The metric's options. ``trait=`` takes one value for each node.
+    """
+    measure = find_measure(name, **options)
+    w = np.asarray(weights, dtype=float)
+    if w.ndim < 2 or w.shape[-1] != w.shape[-2] or not (np.isfinite(w) & (w >= 0)).all():
+        raise DataError("weights must be square matrices of finite numbers, none below 0.")
+    if not directed and not np.allclose(w, w.mT, atol=0):
+        raise DataError("The weights are not symmetric. Fill both triangles, or pass directed=True.")
+    possible = 1 - np.eye(w.shape[-1])[None]
+    graph = Graph(w.reshape(-1, *w.shape[-2:]) * possible, possible, directed, array_primitives())
+    values = measure(graph, **({"trait": trait_columns(options["trait"])} if "trait" in options else {}))
+    return values.reshape(w.shape[:-2] + values.shape[1:])
+
+
+def measure_draws(fit: EdgeFit, measure: Measure, progress: bool | None = None) -> np.ndarray:
+    """Return a metric as (draw, unit), with chains end to end and units as in `unit_table`."""
+    from threadpoolctl import threadpool_limits
+
+    kinds = getattr(fit.model.edges, "k", 0)
+    if measure.bond is not None and measure.bond > kinds:
+        raise ModelError(
+            f"bond={measure.bond:g} needs edges=Mixture(k) with at least that many kinds of bond."
+        )
+    networks = split_networks(fit.dyads, measure.metric.level)
+    trait = read_trait(fit.model, measure)
+    total, units = fit.chains * fit.draws, len(unit_table(fit.dyads, measure.metric.level))
+    require_memory(8 * total * units, f"The draws of {measure.name}", "Fit with fewer draws.")
+    values = np.empty((total, units))
+    # A user's function may not be safe to call from several threads.
+    cores = 1 if isinstance(measure.metric.function, _UserFunction) else None
+    with progress_bar(measure.name, total, progress) as bar, threadpool_limits(1):
+        for rows, block in fit.blocks(scale="weight" if measure.bond is None else "bond"):
+            work = partial(_on_networks, measure, networks, fit.dyads.directed, trait)
+            step = max(1, _CHUNKS_A_TASK * _CHUNK_CELLS // (2 * block.shape[1]))
+            tasks = [block[start : start + step] for start in range(0, len(block), step)]
+            values[rows] = np.concatenate(map_threads(work, tasks, cores))
+            bar.update(len(block))
+    if measure.name == "katz" and np.isnan(values).any():
+        raise ModelError(
+            "alpha is too large: Katz centrality needs it below 1 / the leading eigenvalue in every draw. "
+            "Lower it, or use attenuation=, which is a fraction of that bound."
+        )
+    return values
+
+
+def _on_networks(
+    measure: Measure, networks: list[Network], directed: bool, trait: np.ndarray | None, weights: np.ndarray
+) -> np.ndarray:
+    """Compute a metric on (draw, edge) weights, in chunks whose matrices stay in the processor's cache."""
+    from bison_pymc.metrics.kernels import gather
+
+    weights, do = np.require(weights, float, "CW"), array_primitives()
+    columns = []
+    for network in networks:
+        options: dict[str, Any] = {} if trait is None else {"trait": trait[network.nodes]}
+        if isinstance(measure.metric.function, _UserFunction):
+            options = {"nodes": network.nodes}
+        possible, step = 1.0 * (network.slots >= 0)[None], max(1, _CHUNK_CELLS // network.slots.size)
+        chunks = (
+            gather(weights[start : start + step], network.slots) for start in range(0, len(weights), step)
+        )
+        columns.append(np.concatenate([measure(Graph(w, possible, directed, do), **options) for w in chunks]))
+    return np.column_stack(columns)
+
+
+def _function_name(function: Callable[..., Any]) -> str:
+    return getattr(function, "__name__", "metric").strip("<>")
+
+
+def _resolve(fit: EdgeFit, metric: MetricLike, options: dict[str, Any]) -> Measure:
+    if isinstance(metric, str):
+        return find_measure(metric, **options)
+    if not callable(metric):
+        raise ModelError(f"A metric is a name or a function, not a {type(metric).__name__}.")
+    return function_measure(fit, metric, _function_name(metric), options)
+
+
+def function_measure(
+    fit: EdgeFit, function: Callable[..., Any], name: str, options: Mapping[str, Any]
+) -> Measure:
+    """Wrap a user's function, calling it once to learn whether it describes nodes or the network."""
+    from bison_pymc.metrics.kernels import gather
+
+    own = dict(options)
+    shared = {option: own.pop(option, None) for option in ("threshold", "bond")}
+    as_graph = own.pop("graph", False)
+    user = _UserFunction(partial(function, **own), name, as_graph, fit.dyads.nodes["id"].tolist())
+    network = split_networks(fit.dyads, "node")[0]
+    w = gather(np.require(fit.take(np.array([0])), float, "CW"), network.slots)
+    graph = Graph(w, network.slots >= 0, fit.dyads.directed, array_primitives())
+    level: Level = "node" if user(graph, network.nodes).ndim == 2 else "network"
+    return make_measure(name, Metric(user, level, smooth=False), shared)
+
+
+class _UserFunction:
+    """A function of one matrix or one networkx graph, applied to a stack."""
+
+    def __init__(self, function: Callable[[Any], Any], name: str, as_graph: bool, ids: list[str]) -> None:
+        self.function, self.name, self.as_graph, self.ids = function, name, as_graph, ids
+
+    def __call__(self, graph: Graph, nodes: slice) -> np.ndarray:
+        return np.array([self.apply(w, graph.directed, self.ids[nodes]) for w in graph.w])
+
+    def apply(self, w: np.ndarray, directed: bool, ids: list[str]) -> np.ndarray:
+        try:
+            result = self.function(_as_networkx(w, directed, ids) if self.as_graph else w)
+        except AttributeError as error:
+            if not self.as_graph:
+                error.add_note(
+                    f"{self.name} was given a matrix. If it takes a networkx graph, pass graph=True."
+                )
+            raise
+        if isinstance(result, Mapping) or type(result).__name__.endswith("DegreeView"):
+            by_node = dict(result)
+            result = [by_node.get(node, np.nan) for node in (ids if self.as_graph else range(len(ids)))]
+        values = np.asarray(result)
+        if values.dtype.kind not in "biuf" or values.shape not in ((), (len(ids),)):
+            raise ModelError(
+                f"{self.name} must return one number, or one for each of the {len(ids)} nodes; "
+                f"it returned {values.dtype} values shaped {values.shape}."
+            )
+        return values.astype(float)
+
+
+def _as_networkx(w: np.ndarray, directed: bool, ids: list[str]) -> Any:
+    import networkx as nx
+
+    graph = nx.DiGraph() if directed else nx.Graph()
+    graph.add_nodes_from(ids)
+    pairs = zip(*np.nonzero(w if directed else np.triu(w)), strict=True)
+    graph.add_edges_from((ids[i], ids[j], {"weight": w[i, j], "distance": 1 / w[i, j]}) for i, j in pairs)
+    return graph
