@@ -1,0 +1,1 @@
+"""The numba kernels that hold a network and its outcomes, and move them."""

@@ -1,0 +1,22 @@
+"""How fast a chain forgets."""
+
+import numpy as np
+
+
+def autocorrelations(draws: np.ndarray) -> np.ndarray:
+    """Return (lag, quantity) autocorrelations of (chain, draw, quantity), about the mean of all chains."""
+    length = draws.shape[1]
+    spectrum = np.abs(np.fft.rfft(draws - draws.mean(axis=(0, 1)), 2 * length, axis=1)) ** 2
+    products = np.fft.irfft(spectrum.mean(axis=0), axis=0)[:length] / np.arange(length, 0, -1)[:, None]
+    moving = np.ptp(draws, axis=(0, 1)) > 1e-9 * np.abs(draws).max(axis=(0, 1))
+    return np.divide(products, products[0], out=np.zeros_like(products), where=moving)
+
+
+def autocorrelation_time(draws: np.ndarray) -> np.ndarray:
+    """Return the draws needed for one effective draw of each quantity in (chain, draw, quantity).
+
+    The autocorrelations are summed until a pair of them is no longer positive (Geyer 1992).
+    """
+    correlations = autocorrelations(draws)
+    pairs = correlations[:-1:2] + correlations[1::2]
+    return np.maximum(2 * np.minimum.accumulate(np.maximum(pairs, 0)).sum(axis=0) - 1, 1)

@@ -1,0 +1,180 @@
+"""Single changes to a state: what they would do to the statistics, and making them."""
+
+import math
+
+import numpy as np
+
+from ernm.engine.compiling import inline, kernel
+from ernm.engine.graph import find_common, has_room, has_tie, link, unlink
+from ernm.engine.state import State, call_term, term_at
+
+
+@inline
+def _clear_change(state: State) -> None:
+    for k in range(len(state.change)):
+        state.change[k] = 0.0
+
+
+@inline
+def tie_change(state: State, i: int, j: int, present: int) -> None:
+    """Set ``state.change`` to the statistics with the tie i → j less those without it."""
+    _clear_change(state)
+    if state.uses_partners:
+        state.n_partners = find_common(state, i, state.inward + j, state.partners)
+    for address in state.tie_terms:
+        term = term_at(address)
+        call_term(term.tie_change, (state, term, i, j, present))
+
+
+@inline
+def node_change(state: State, attribute: int, i: int, level: int) -> None:
+    """Set ``state.change`` to what giving node i this level would add to the statistics."""
+    _clear_change(state)
+    if level != state.levels[attribute, i]:
+        for address in state.node_terms:
+            term = term_at(address)
+            if term.x_row == attribute or term.z_row == attribute:
+                call_term(term.node_change, (state, term, attribute, i, level))
+
+
+@inline
+def log_ratio(state: State, sign: float) -> float:
+    """Return the change in log probability from adding ``sign * state.change`` to the statistics."""
+    total = 0.0
+    for k in range(len(state.change)):
+        total += state.theta[k] * state.change[k]
+    total *= sign
+    if state.tapered:
+        for k in range(len(state.change)):
+            step = sign * state.change[k]
+            total -= state.taper[k] * step * (step + 2 * (state.statistics[k] - state.centre[k]))
+    return total
+
+
+@inline
+def _add_change(state: State, sign: float) -> None:
+    for k in range(len(state.change)):
+        state.statistics[k] += sign * state.change[k]
+
+
+@inline
+def commit_tie(state: State, i: int, j: int, present: int) -> None:
+    """Toggle the tie whose change was last computed."""
+    if not (present or has_room(state)):
+        return
+    _add_change(state, 1.0 - 2 * present)
+    for address in state.remembering_terms:
+        term = term_at(address)
+        call_term(term.tie_update, (state, term, i, j, present))
+    if present:
+        unlink(state, i, j)
+    else:
+        link(state, i, j)
+
+
+@inline
+def commit_level(state: State, attribute: int, i: int, level: int) -> None:
+    """Give node i the new level whose change was last computed."""
+    _add_change(state, 1.0)
+    for address in state.remembering_terms:
+        term = term_at(address)
+        if term.x_row == attribute or term.z_row == attribute:
+            call_term(term.node_update, (state, term, attribute, i, level))
+    state.level_counts[attribute, state.levels[attribute, i]] -= 1
+    state.level_counts[attribute, level] += 1
+    state.levels[attribute, i] = level
+
+
+@kernel
+def toggle(state: State, i: int, j: int) -> None:
+    """Add the tie i → j if it is absent, and remove it otherwise."""
+    present = has_tie(state, i, j)
+    tie_change(state, i, j, present)
+    commit_tie(state, i, j, present)
+
+
+@kernel
+def set_level(state: State, attribute: int, i: int, level: int) -> None:
+    """Give node i this level of a random or switchable attribute."""
+    if level != state.levels[attribute, i]:
+        node_change(state, attribute, i, level)
+        commit_level(state, attribute, i, level)
+
+
+@kernel
+def tie_log_odds(state: State, i: int, j: int) -> float:
+    """Return the log odds of the tie i → j given everything else, constraints aside."""
+    present = has_tie(state, i, j)
+    tie_change(state, i, j, present)
+    sign = 1.0 - 2 * present
+    return sign * log_ratio(state, sign)
+
+
+@kernel
+def level_probabilities(state: State, attribute: int, i: int, out: np.ndarray) -> None:
+    """Set ``out[k]`` to the probability that node i has level k, given everything else."""
+    levels = state.n_levels[attribute]
+    top, total = 0.0, 0.0
+    for level in range(levels):
+        out[level] = 0.0
+        if level != state.levels[attribute, i]:
+            node_change(state, attribute, i, np.int64(level))
+            out[level] = log_ratio(state, 1.0)
+            top = max(top, out[level])
+    for level in range(levels):
+        out[level] = math.exp(out[level] - top)
+        total += out[level]
+    for level in range(levels):
+        out[level] /= total
+
+
+@kernel
+def toggle_all(state: State, dyads: np.ndarray) -> None:
+    """Toggle each of these dyads in turn."""
+    for row in range(len(dyads)):
+        if not state.stopped:
+            toggle(state, dyads[row, 0], dyads[row, 1])
+
+
+@kernel
+def tie_changes(state: State, dyads: np.ndarray, out: np.ndarray) -> None:
+    """Write a row for each dyad: its change statistics, and last whether it is tied."""
+    for row in range(len(dyads)):
+        i, j = dyads[row, 0], dyads[row, 1]
+        present = has_tie(state, i, j)
+        tie_change(state, i, j, present)
+        for k in range(len(state.change)):
+            out[row, k] = state.change[k]
+        out[row, -1] = present
+
+
+@kernel
+def level_changes(state: State, attribute: int, nodes: np.ndarray, level: int, out: np.ndarray) -> None:
+    """Write a row for each node: what giving it this level would add to the statistics."""
+    for row in range(len(nodes)):
+        node_change(state, attribute, nodes[row], level)
+        for k in range(len(state.change)):
+            out[row, k] = state.change[k]
+
+
+@inline
+def _copy(source: np.ndarray, target: np.ndarray, count: int) -> None:
+    for k in range(count):
+        target.flat[k] = source.flat[k]
+
+
+@kernel
+def copy_state(source: State, target: State) -> None:
+    """Give one state the network, attributes and statistics of another of the same model."""
+    _copy(source.degree, target.degree, source.degree.size)
+    _copy(source.start, target.start, source.start.size)
+    _copy(source.capacity, target.capacity, source.capacity.size)
+    _copy(source.pool, target.pool, source.pool_used)
+    _copy(source.slot, target.slot, source.pool_used)
+    _copy(source.ties, target.ties, 2 * source.n_ties)
+    _copy(source.bits, target.bits, source.bits.size)
+    _copy(source.levels, target.levels, source.levels.size)
+    _copy(source.level_counts, target.level_counts, source.level_counts.size)
+    _copy(source.memory, target.memory, source.memory.size)
+    _copy(source.statistics, target.statistics, source.statistics.size)
+    target.pool_used, target.n_ties, target.top_degree = source.pool_used, source.n_ties, source.top_degree

@@ -1,0 +1,155 @@
+"""The graph inside a state: neighbour lists, bit rows and a list of ties."""
+
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic
+
+from ernm.engine.compiling import inline
+from ernm.engine.state import TOO_MANY_TIES, State
+
+_ONE = np.uint64(1)
+
+
+@intrinsic
+def _count_bits(typing: Any, word: Any) -> Any:
+    return types.int64(types.uint64), lambda context, builder, signature, values: builder.ctpop(values[0])
+
+
+@numba.njit(inline="always")
+def neighbours(state: State, row: int) -> np.ndarray:
+    """Return a view of a row: node i's out-neighbours at i, and its in-neighbours at ``inward + i``."""
+    return state.pool[state.start[row] : state.start[row] + state.degree[row]]
+
+
+@inline
+def _place(state: State, row: int, j: int) -> int:
+    for place in range(state.start[row], state.start[row] + state.degree[row]):
+        if state.pool[place] == j:
+            return place
+    return -1
+
+
+@inline
+def has_tie(state: State, row: int, j: int) -> int:
+    """Return 1 if j is in the row, else 0; for row i, whether there is a tie i → j."""
+    bit = j & state.bit_mask
+    found = np.int64((state.bits[row, bit >> 6] >> np.uint64(bit & 63)) & _ONE)
+    if state.bit_mask < state.n - 1 and found:
+        return np.int64(_place(state, row, j) >= 0)
+    return found
+
+
+@inline
+def _bits_are_quicker(state: State, a: int, b: int) -> bool:
+    words = state.bits.shape[1]
+    return state.bit_mask >= state.n - 1 and words <= 12 + 2 * min(state.degree[a], state.degree[b])
+
+
+@inline
+def count_common(state: State, a: int, b: int) -> int:
+    """Count the nodes that are in both rows."""
+    count = 0
+    if _bits_are_quicker(state, a, b):
+        for word in range(state.bits.shape[1]):
+            count += _count_bits(state.bits[a, word] & state.bits[b, word])
+        return count
+    if state.degree[a] > state.degree[b]:
+        a, b = b, a
+    for k in neighbours(state, a):
+        count += has_tie(state, b, np.int64(k))
+    return count
+
+
+@inline
+def find_common(state: State, a: int, b: int, out: np.ndarray) -> int:
+    """Write the nodes that are in both rows to the start of `out`, and return their number."""
+    count = 0
+    if _bits_are_quicker(state, a, b):
+        for word in range(state.bits.shape[1]):
+            both = state.bits[a, word] & state.bits[b, word]
+            while both:
+                out[count] = 64 * word + np.int64(trailing_zeros(both))
+                count += 1
+                both &= both - _ONE
+        return count
+    if state.degree[a] > state.degree[b]:
+        a, b = b, a
+    for k in neighbours(state, a):
+        out[count] = k
+        count += has_tie(state, b, np.int64(k))
+    return count
+
+
+@inline
+def _flip_bit(state: State, row: int, j: int, present: bool) -> None:
+    bit = j & state.bit_mask
+    mask = _ONE << np.uint64(bit & 63)
+    word = state.bits[row, bit >> 6]
+    state.bits[row, bit >> 6] = word | mask if present else word & ~mask
+
+
+@inline
+def _append(state: State, row: int, j: int) -> None:
+    degree = state.degree[row]
+    if degree == state.capacity[row]:
+        for k in range(degree):
+            state.pool[state.pool_used + k] = state.pool[state.start[row] + k]
+            state.slot[state.pool_used + k] = state.slot[state.start[row] + k]
+        state.start[row] = state.pool_used
+        state.capacity[row] = 2 * degree
+        state.pool_used += 2 * degree
+    state.pool[state.start[row] + degree] = j
+    state.slot[state.start[row] + degree] = state.n_ties
+    state.degree[row] = degree + 1
+    state.top_degree = max(state.top_degree, degree + 1)
+    _flip_bit(state, row, j, degree >= 0)
+
+
+@inline
+def _remove(state: State, row: int, j: int) -> int:
+    last = state.start[row] + state.degree[row] - 1
+    place, sharing_bit = 0, 0
+    for k in range(state.start[row], last + 1):
+        place = k if state.pool[k] == j else place
+        sharing_bit += ((state.pool[k] ^ j) & state.bit_mask) == 0
+    slot = np.int64(state.slot[place])
+    state.pool[place], state.slot[place] = state.pool[last], state.slot[last]
+    state.degree[row] -= 1
+    _flip_bit(state, row, j, sharing_bit > 1)
+    return slot
+
+
+@inline
+def has_room(state: State) -> bool:
+    """Say whether one more tie fits, and stop the chain if it does not."""
+    if state.n_ties < state.tie_limit and state.pool_used + 4 * state.n <= len(state.pool):
+        return True
+    state.stopped = TOO_MANY_TIES
+    return False
+
+
+@inline
+def link(state: State, i: int, j: int) -> None:
+    """Add the absent tie i → j to the graph alone."""
+    _append(state, i, j)
+    _append(state, state.inward + j, i)
+    state.ties[state.n_ties, 0], state.ties[state.n_ties, 1] = i, j
+    state.n_ties += 1
+
+
+@inline
+def unlink(state: State, i: int, j: int) -> None:
+    """Take the tie i → j from the graph alone."""
+    slot = _remove(state, i, j)
+    _remove(state, state.inward + j, i)
+    state.n_ties -= 1
+    if slot != state.n_ties:
+        a, b = np.int64(state.ties[state.n_ties, 0]), np.int64(state.ties[state.n_ties, 1])
+        state.ties[slot, 0], state.ties[slot, 1] = a, b
+        # A tie's place is read from either end, since an undirected one may be named in either order.
+        state.slot[_place(state, a, b)] = slot
+        state.slot[_place(state, state.inward + b, a)] = slot

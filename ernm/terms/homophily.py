@@ -1,0 +1,154 @@
+"""Regularised homophily (Fellows and Handcock 2012).
+
+Each node adds √(neighbours that share its level) − E√B, where B ~ Binomial(degree, that level's share).
+Row 0 of the term's memory counts each node's matching neighbours. Changing one level moves two shares, and
+so the reference of every node at either level: row 1 + k is therefore the degree histogram of level k.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ernm.engine.compiling import inline, kernel
+from ernm.engine.graph import has_tie, neighbours
+from ernm.engine.state import ChangeStatistic, State, TermData
+from ernm.terms.base import Context, Term, pooled_or_split, register_term
+
+_REMEMBERED_DEGREES = 512
+
+
+@kernel
+def _binomial_root(trials: int, share: float) -> float:
+    """Return E√B, summing outward from the mode until the terms vanish."""
+    if share >= 1:
+        return math.sqrt(trials)
+    mode, odds = np.int64((trials + 1) * share), share / (1 - share)
+    total, mass = math.sqrt(mode), 1.0
+    for step in (1, -1):
+        k, weight = mode, 1.0
+        while 0 <= k + step <= trials and weight > 1e-18:
+            weight *= odds * (trials - k) / (k + 1) if step > 0 else k / (odds * (trials - k + 1))
+            k += step
+            total, mass = total + weight * math.sqrt(k), mass + weight
+    return total / mass
+
+
+@inline
+def _reference(state: State, term: TermData, count: int, degree: int) -> float:
+    """Return E√B for a level of `count` nodes. Chains share the table, and fill it with equal values."""
+    if degree >= term.table.shape[1]:
+        return _binomial_root(degree, count / state.n)
+    if term.table[count, degree] == 0:
+        # One more than the value, so that 0 can mean unknown.
+        term.table[count, degree] = 1 + _binomial_root(degree, count / state.n)
+    return term.table[count, degree] - 1
+
+
+@inline
+def _degree(state: State, term: TermData, i: int) -> int:
+    incoming = state.directed * term.options[1] * state.degree[state.inward + i]
+    return term.options[0] * state.degree[i] + incoming
+
+
+@ChangeStatistic
+def _tie_change(state: State, term: TermData, i: int, j: int, present: int) -> None:
+    for end in range(2):
+        node = j if end else i
+        column = term.columns[0, term.x[node]]
+        if term.options[end] and column >= 0:
+            count = np.int64(state.level_counts[term.x_row, term.x[node]])
+            degree = _degree(state, term, node) - present
+            match = np.int64(term.x[i] == term.x[j])
+            matches = term.memory[0, node] - present * match
+            expected = _reference(state, term, count, degree + 1) - _reference(state, term, count, degree)
+            term.change[column] += math.sqrt(matches + match) - math.sqrt(matches) - expected
+
+
+@ChangeStatistic
+def _tie_update(state: State, term: TermData, i: int, j: int, present: int) -> None:
+    step = 1 - 2 * present
+    for end in range(2):
+        node = j if end else i
+        if term.options[end]:
+            term.memory[0, node] += step * (term.x[i] == term.x[j])
+            if len(term.memory) > 1:
+                degree = _degree(state, term, node)
+                term.memory[1 + term.x[node], degree] -= 1
+                term.memory[1 + term.x[node], degree + step] += 1
+
+
+@inline
+def _shift_share(state: State, term: TermData, level: int, step: int, degree: int) -> float:
+    """Return the change in a level's summed references when a node of this degree joins or leaves it."""
+    count = np.int64(state.level_counts[term.x_row, level])
+    total = step * _reference(state, term, count + step, degree)
+    for d in range(1, min((1 + state.directed) * state.top_degree + 1, term.memory.shape[1])):
+        if term.memory[1 + level, d]:
+            moved = _reference(state, term, count + step, d) - _reference(state, term, count, d)
+            total += term.memory[1 + level, d] * moved
+    return total
+
+
+@ChangeStatistic
+def _node_change(state: State, term: TermData, attribute: int, i: int, level: int) -> None:
+    old, both_ways = np.int64(term.x[i]), state.directed & term.options[0] & term.options[1]
+    lost, gained, own = -math.sqrt(term.memory[0, i]), 0.0, 0
+    for side in range(1 + state.directed):
+        for j in neighbours(state, side * state.inward + i):
+            own += term.options[side] * (term.x[j] == level)
+            # A neighbour tied both ways counts i twice, and is dealt with on the first side.
+            twice = has_tie(state, (1 - side) * state.inward + i, np.int64(j)) if both_ways else 0
+            if term.options[1 - side] and not (twice and side):
+                step = (1 + twice) * (np.int64(term.x[j] == level) - np.int64(term.x[j] == old))
+                moved = math.sqrt(term.memory[0, j] + step) - math.sqrt(term.memory[0, j])
+                lost, gained = lost + min(moved, 0.0), gained + max(moved, 0.0)
+    degree = _degree(state, term, i)
+    for k, step, roots in ((old, -1, lost), (level, 1, gained + math.sqrt(own))):
+        if term.columns[0, k] >= 0:
+            term.change[term.columns[0, k]] += roots - _shift_share(state, term, k, step, degree)
+
+
+@ChangeStatistic
+def _node_update(state: State, term: TermData, attribute: int, i: int, level: int) -> None:
+    old, own = term.x[i], 0
+    for side in range(1 + state.directed):
+        for j in neighbours(state, side * state.inward + i):
+            own += term.options[side] * (term.x[j] == level)
+            step = np.int64(term.x[j] == level) - np.int64(term.x[j] == old)
+            term.memory[0, j] += term.options[1 - side] * step
+    term.memory[0, i] = own
+    degree = _degree(state, term, i)
+    term.memory[1 + old, degree] -= 1
+    term.memory[1 + level, degree] += 1
+
+
+@register_term
+def homophily(
+    context: Context, attr: Any, diff: Any = False, levels: Any = None, direction: Any = "both"
+) -> Term:
+    """Sum each node's √(matching neighbours), less its expectation; with ``diff=True``, for each level."""
+    x, sides, n = context.attribute(attr), context.sides(direction), context.network.n
+    stem = f"homophily.{x.name}" if direction == "both" else f"homophily.{direction}.{x.name}"
+    labels, columns = pooled_or_split(stem, x, levels, diff)
+    width = n * (1 + context.network.directed)
+
+    def memory(changeable: bool) -> np.ndarray:
+        counts = np.zeros((1 + changeable * len(x.levels), width), dtype=np.int32)
+        if changeable:
+            counts[1:, 0] = np.bincount(x.codes, minlength=len(x.levels))
+        return counts
+
+    return Term(
+        labels,
+        _tie_change,
+        _node_change,
+        attributes=(x.name, x.name),
+        options=sides,
+        columns=[columns],
+        table=np.zeros((n + 1, min(width, _REMEMBERED_DEGREES))),
+        favours="matching",
+        memory=memory,
+        tie_update=_tie_update,
+        node_update=_node_update,
+    )

@@ -1,0 +1,143 @@
+"""Terms that regress an outcome on a node's own attributes, on its neighbours', and on its degree."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ernm.engine.compiling import inline
+from ernm.engine.graph import neighbours
+from ernm.engine.state import ChangeStatistic, State, TermData
+from ernm.terms.base import Context, Term, check_size, choose_levels, register_term, spread
+
+
+@inline
+def _add_product(term: TermData, outcome: int, predictor: int, weight: float) -> None:
+    first, offset = term.columns[0, outcome], term.columns[1, predictor]
+    if min(first, offset) >= 0:
+        term.change[first + offset] += weight * term.table[0, predictor]
+
+
+@inline
+def _levels_after(term: TermData, attribute: int, i: int, level: int) -> tuple[np.int64, np.int64]:
+    return (
+        level if term.x_row == attribute else np.int64(term.x[i]),
+        level if term.z_row == attribute else np.int64(term.z[i]),
+    )
+
+
+@ChangeStatistic
+def _count_change(state: State, term: TermData, attribute: int, i: int, level: int) -> None:
+    for column, step in ((term.columns[0, term.x[i]], -1), (term.columns[0, level], 1)):
+        if column >= 0:
+            term.change[column] += step
+
+
+@register_term
+def nodecount(context: Context, attr: Any, levels: Any = None) -> Term:
+    """Count the nodes at each level but the first."""
+    y = context.attribute(attr)
+    columns, chosen = choose_levels(y, levels, drop_first=True)
+    counts = np.bincount(columns[y.codes] + 1, minlength=len(chosen) + 1)[1:]
+    labels = [f"nodecount.{y.name}.{level}" for level in chosen]
+    return Term(labels, None, _count_change, 0, (y.name,), columns=[columns], empty=counts)
+
+
+def _products(context: Context, name: str, outcome: Any, predictor: Any, levels: Any, outcomes: Any) -> Term:
+    """Lay out a statistic for each level of the outcome and each column of the predictor."""
+    y, x = context.attribute(outcome), context.attribute(predictor)
+    firsts, y_levels = choose_levels(y, outcomes, drop_first=True)
+    y_names = [y.name if y.levels == ("0", "1") and outcomes is None else f"{y.name}.{k}" for k in y_levels]
+    if x.numeric and x.values is not None and levels is None:
+        offsets, x_names, values = np.zeros(len(x.levels), dtype=int), [x.name], x.values
+        scale = spread(values[x.codes])
+    else:
+        offsets, x_levels = choose_levels(x, levels, drop_first=True)
+        x_names, values, scale = [f"{x.name}.{level}" for level in x_levels], np.ones(len(offsets)), 1.0
+    check_size(len(y_names) * len(x_names))
+    columns = np.full((2, max(len(firsts), len(offsets))), -1)
+    columns[0, : len(firsts)], columns[1, : len(offsets)] = firsts * len(x_names), offsets
+    labels = [f"{name}.{first}.{second}" for first in y_names for second in x_names]
+    return Term(labels, attributes=(y.name, x.name), columns=columns, table=values[None], scale=scale)
+
+
+@ChangeStatistic
+def _logistic_change(state: State, term: TermData, attribute: int, i: int, level: int) -> None:
+    outcome, predictor = _levels_after(term, attribute, i, level)
+    _add_product(term, outcome, predictor, 1.0)
+    _add_product(term, np.int64(term.x[i]), np.int64(term.z[i]), -1.0)
+
+
+@register_term
+def logistic(context: Context, y: Any, x: Any, levels: Any = None, outcome_levels: Any = None) -> Term:
+    """Sum y_i · x_i, for a numeric x or for each level of x but the first."""
+    term = _products(context, "logistic", y, x, levels, outcome_levels)
+    outcome, predictor = context.attribute(y).codes, context.attribute(x).codes
+    first, offset = term.columns[0, outcome], term.columns[1, predictor]
+    counted = (first >= 0) & (offset >= 0)
+    empty = np.bincount((first + offset)[counted], term.table[0, predictor][counted], len(term.labels))
+    return replace(term, node_change=_logistic_change, ties=0, empty=empty)
+
+
+@ChangeStatistic
+def _exposure_tie_change(state: State, term: TermData, i: int, j: int, present: int) -> None:
+    _add_product(term, np.int64(term.x[i]), np.int64(term.z[j]), float(term.options[0]))
+    _add_product(term, np.int64(term.x[j]), np.int64(term.z[i]), float(term.options[1]))
+
+
+@ChangeStatistic
+def _exposure_node_change(state: State, term: TermData, attribute: int, i: int, level: int) -> None:
+    outcome, predictor = _levels_after(term, attribute, i, level)
+    for side in range(1 + state.directed):
+        as_ego, as_peer = float(term.options[side]), float(term.options[1 - side])
+        for j in neighbours(state, side * state.inward + i):
+            if term.x_row == attribute:
+                _add_product(term, outcome, np.int64(term.z[j]), as_ego)
+                _add_product(term, np.int64(term.x[i]), np.int64(term.z[j]), -as_ego)
+            if term.z_row == attribute:
+                _add_product(term, np.int64(term.x[j]), predictor, as_peer)
+                _add_product(term, np.int64(term.x[j]), np.int64(term.z[i]), -as_peer)
+
+
+@register_term
+def logistic_neighbors(
+    context: Context, y: Any, x: Any, levels: Any = None, outcome_levels: Any = None, direction: Any = None
+) -> Term:
+    """Sum y_i times the total x of i's neighbours; in a directed network, of those that i names."""
+    default = "out" if context.network.directed else "both"
+    sides = context.sides(default if direction is None else direction)
+    name = "logistic_neighbors" if direction in (None, default) else f"logistic_neighbors.{direction}"
+    term = _products(context, name, y, x, levels, outcome_levels)
+    return replace(
+        term, tie_change=_exposure_tie_change, node_change=_exposure_node_change, ties=1, options=sides
+    )
+
+
+@ChangeStatistic
+def _activity_tie_change(state: State, term: TermData, i: int, j: int, present: int) -> None:
+    sends, receives = term.options[0], term.options[1]
+    for level in range(term.columns.shape[1]):
+        if term.columns[0, level] >= 0:
+            own = sends * (term.x[i] == level) + receives * (term.x[j] == level)
+            share = state.level_counts[term.x_row, level] / state.n
+            term.change[term.columns[0, level]] += own - (sends + receives) * share
+
+
+@ChangeStatistic
+def _activity_node_change(state: State, term: TermData, attribute: int, i: int, level: int) -> None:
+    sends, receives = term.options[0], term.options[1]
+    own = sends * state.degree[i] + state.directed * receives * state.degree[state.inward + i]
+    excess = own - (sends + receives) * state.n_ties / state.n
+    for column, sign in ((term.columns[0, term.x[i]], -1), (term.columns[0, level], 1)):
+        if column >= 0:
+            term.change[column] += sign * excess
+
+
+@register_term
+def diffactivity(context: Context, attr: Any, levels: Any = None, direction: Any = "both") -> Term:
+    """Sum, for each level but the first, its nodes' degrees less the mean degree."""
+    x, sides = context.attribute(attr), context.sides(direction)
+    columns, chosen = choose_levels(x, levels, drop_first=True)
+    stem = "diffactivity" if direction == "both" else f"diffactivity.{direction}"
+    labels = [f"{stem}.{x.name}.{level}" for level in chosen]
+    return Term(labels, _activity_tie_change, _activity_node_change, 1, (x.name,), sides, [columns])
