@@ -12,6 +12,10 @@ from bison_pymc.common.tables import TableLike, check_case, find_column, label_t
 
 __all__ = ["align_nodes", "check_case", "id_codes", "id_column", "locate", "natural_sorted"]
 
+# NA is not here: it is a likely enough name.
+_EMPTY = {"", "NaN", "nan", "n/a", "N/A", "#N/A"}
+_SHEET_ERRORS = {"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
+
 
 def natural_sorted(labels: Iterable[str]) -> list[str]:
     """Sort labels as people do: n2 before n10, and numbers by their value."""
@@ -34,7 +38,9 @@ def id_codes(
     """
     codes, distinct = pd.factorize(table[find_column(table, name)])
     texts = [label_text(value) for value in distinct.tolist()]
-    labels = natural_sorted(set(texts) - {""})
+    spoilt = [code for code, text in enumerate(texts) if text in _SHEET_ERRORS]
+    refuse_rows(table, np.isin(codes, spoilt), f"Column {name!r} holds a spreadsheet's error; correct it")
+    labels = natural_sorted(set(texts) - _EMPTY)
     position = {label: index for index, label in enumerate(labels)}
     codes = np.array([*(position.get(text, -1) for text in texts), -1], dtype=np.intp)[codes]
     if not allow_missing:

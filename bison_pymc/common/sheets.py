@@ -18,7 +18,10 @@ type Rows = list[list[str]]
 
 # A comma comes late because it also serves as a decimal mark in files that use the others.
 _SEPARATORS = ("\t", ";", "|", ",", " ")
+_TOTALS = ("total", "totals", "total:", "grandtotal")
 _HEAD_ROWS = 60
+COMMA_LOCALE = "comma_locale"
+"""Key in a table's `attrs`: the file has semicolons, and nothing shows that its points mark decimals."""
 _BYTES_IN_MEMORY_PER_BYTE = 16
 _WORKBOOK_COMPRESSION = 10
 
@@ -70,6 +73,8 @@ def _text_cells(path: Path, columns: Sequence[str]) -> pd.DataFrame:
     body = [row for row in head[start + 1 :] if any(row)]
     if separator != "," and body and all(len(row) == len(head[start]) + 1 and row[-1] for row in body):
         cells.iloc[0] = ["", *cells.iloc[0, :-1]]  # R's write.table gives the row names no header cell
+    if separator == ";" and not re.search(r"(?<![\d.])(0\.\d+|\d+\.(\d\d?|\d{4,}))(?![\d.])", text):
+        cells.attrs[COMMA_LOCALE] = "possible"
     return cells
 
 
@@ -153,5 +158,7 @@ def _name_columns(cells: pd.DataFrame, path: Path) -> pd.DataFrame:
     suspects = body[body[last_named] == header[last_named]]
     repeats = suspects.index[(suspects == header).all(axis=1)] if keep.sum() > 1 else []
     body = body.loc[filled.any(axis=1) & ~body.index.isin(repeats), keep]
+    if len(body) and any(name_key(cell) in _TOTALS for cell in body.iloc[-1, :2]):
+        raise DataError(f"The last row of {path.name}, row {body.index[-1] + 1}, holds totals. Remove it.")
     names = [name or f"Unnamed: {position}" for position, name in enumerate(header[keep])]
     return body.set_axis(names, axis=1)

@@ -12,11 +12,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from bison_pymc.common.errors import DataError, listed, unknown
 from bison_pymc.common.limits import MAX_ROWS, require_at_most
-from bison_pymc.common.sheets import name_key, read_sheet
+from bison_pymc.common.sheets import COMMA_LOCALE, name_key, read_sheet
 
 type TableLike = pd.DataFrame | str | os.PathLike[str]
 
 _MISSING = ("", "na", "n/a", "nan", "null", "#n/a", "<na>")
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 _TRUTH = {"true": "1", "false": "0"}
 # (decimal mark, thousands mark)
 _NUMBER_STYLES = ((".", ","), (",", "."), (".", " "), (",", " "), (".", "'"))
@@ -122,6 +123,8 @@ def numeric_column(table: pd.DataFrame, name: str, *, allow_missing: bool = Fals
         values = column.to_numpy(dtype=float, na_value=np.nan, copy=True)
     else:
         codes, texts = distinct_texts(column)
+        if COMMA_LOCALE in table.attrs:
+            _refuse_doubtful_points(texts.dropna(), name)
         numbers = _parse_numbers(texts, name)
         wrong = np.isnan(numbers) & texts.notna().to_numpy()
         examples = listed(map(repr, texts[wrong]), 3)
@@ -154,20 +157,24 @@ def typed_column(table: pd.DataFrame, name: str) -> pd.Series:
 
 
 def label_text(value: object) -> str:
-    """Spell a label in one way: trimmed, with composed accents, and 12.0 as 12."""
-    text = unicodedata.normalize("NFC", str(value).strip())
+    """Spell a label in one way: trimmed, with composed accents, and 12.0 or 1.2E+01 as 12."""
+    text = str(value).strip()
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).translate(_FULL_WIDTH)
+    if "E+" in text and re.fullmatch(r"\d(\.\d+)?E\+0\d", text) and float(text).is_integer():
+        return str(int(float(text)))
     return text.partition(".")[0] if text.endswith("0") and re.fullmatch(r"-?\d+\.0+", text) else text
 
 
 def check_case(ids: Iterable[str], *, what: str = "ids") -> None:
-    """Refuse labels that differ only by letter case or character width, which are usually one label."""
+    """Refuse labels that differ only by letter case or a final full stop, which are usually one label."""
     spellings: dict[str, list[str]] = {}
     for label in dict.fromkeys(ids):
-        spellings.setdefault(unicodedata.normalize("NFKC", label).casefold(), []).append(label)
+        spellings.setdefault(label.casefold().removesuffix("."), []).append(label)
     clashes = [" and ".join(map(repr, same)) for same in spellings.values() if len(same) > 1]
     if clashes:
         raise DataError(
-            f"Some {what} differ only by letter case or width: {listed(clashes)}. "
+            f"Some {what} differ only by letter case or a full stop: {listed(clashes)}. "
             "Spell them alike if they are the same, and rename one if they are not."
         )
 
@@ -198,6 +205,15 @@ def _parse_numbers(texts: pd.Series, name: str) -> NDArray[np.float64]:
                 f"{other[differs][0]:g}. Save the numbers with a decimal point and no thousands mark."
             )
     return readings[0] if readings else _plain_numbers(texts)
+
+
+def _refuse_doubtful_points(texts: pd.Series, name: str) -> None:
+    pointed = texts[texts.str.contains(".", regex=False)]
+    if len(pointed) and texts.str.fullmatch(r"-?(0|[1-9]\d{0,2}(\.\d{3})?)").all():
+        raise DataError(
+            f"In column {name!r} of a file with semicolons, the point in {pointed.iloc[0]!r} could mark "
+            "decimals or thousands. Save the numbers with no thousands mark, or the file with commas."
+        )
 
 
 def _plain_numbers(texts: pd.Series) -> NDArray[np.float64]:

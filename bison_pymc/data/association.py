@@ -219,5 +219,5 @@ class Associations:
             epoch[units] = entered + np.searchsorted(np.sort(roster.exit), self.start[units])
         group = np.array([part.roster.group for part in parts])[part_of[unit], node]
         block = ((part_of * (epoch.max() + 1) + epoch)[unit]) * (group.max() + 1) + group
-        traits = self.traits[[*self.by, *self.covariates]]
+        traits = self.traits.drop(columns="gathering", errors="ignore")
         return Gatherings(self.population.ids, node, gathering, unit, pd.factorize(block)[0], traits)

@@ -26,7 +26,7 @@ from bison_pymc.data.report import Names, Report, as_names, check_choice, counte
 
 _GATHERING_NAMES = ("gathering", "group", "flock", "party", "event")
 _INDIVIDUAL_NAMES = ("individual", "animal", "bird", "name", "node")
-_PADDING = ("NA", "N/A", "0", "-")
+_PADDING = ("NA", "0", "-")
 
 
 def from_gbi(
@@ -313,7 +313,7 @@ def _joined(
     """Add the needed columns that only the table of gatherings has."""
     wanted = [name for name in needed if name not in about]
     if not wanted:
-        raise DataError("Nothing is taken from gatherings=. Name its columns in covariates=, by= or period=.")
+        raise DataError("Nothing is taken from gatherings=. Name its columns in covariates= or by=.")
     what = "table of gatherings"
     extra = read_table(gatherings, columns=wanted, optional=as_names(key), what=what)
     known = pd.Index(id_column(extra, key if key and key in extra else extra.columns[0]))
@@ -330,7 +330,7 @@ def _gathering_column(records: pd.DataFrame, taken: list[str]) -> str:
     ]
     if len(found) != 1:
         raise DataError(
-            f"Name the column that tells gatherings apart in gathering=, from: {listed(records.columns, 20)}. "
+            f"Name the column of gatherings in gathering=, from: {listed(records.columns, 20)}. "
             "For a table with one row a gathering, pass members= instead."
         )
     return found[0]

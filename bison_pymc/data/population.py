@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from bison_pymc.common.errors import DataError, listed
 from bison_pymc.common.ids import check_case, id_codes, id_column, locate
 from bison_pymc.common.limits import MAX_NODES, require_at_most
-from bison_pymc.common.tables import TableLike, read_table, refuse_rows
+from bison_pymc.common.tables import TableLike, find_column, read_table, refuse_rows
 from bison_pymc.data.report import Report, check_carried, check_choice
 from bison_pymc.data.times import DAY, read_times
 
@@ -89,7 +89,11 @@ class Population:
         self._dated: set[bool] = set()
         if nodes is not None:
             table = read_table(nodes, columns=named, optional=["id", id, *by], what="node table")
-            self._read(table, id if id in table else "id", by, entry, exit)
+            if table.empty:
+                raise DataError("The node table has no rows.")
+            self._read(
+                table, find_column(table, id if id in table else "id", what="node table"), by, entry, exit
+            )
 
     def _read(
         self, table: pd.DataFrame, id: str, by: Sequence[str], entry: str | None, exit: str | None

@@ -54,6 +54,7 @@ def test_the_sheet_with_the_columns_is_found(tmp_path):
         (b"ids,x\n1,2\n", "Did you mean 'ids'"),
         (b"id,x\n1,2,5\n", "more cells than"),
         (b"id,x\n" + b"1,2\n" * 99 + b"1,2,5\n", "more cells than"),
+        (b"id,x\na,2\nTotal,2\n", "holds totals"),
         (b"id,x,x\n1,2,3\n", "several columns named x"),
         ("id\né\n".encode("latin-1"), "not UTF-8"),
     ],
@@ -76,6 +77,20 @@ def test_number_styles(cells):
 def test_bad_numbers(cell, message):
     with pytest.raises(DataError, match=message):
         numeric_column(column("1", cell), "x")
+
+
+def test_points_in_a_file_with_semicolons(tmp_path):
+    (tmp_path / "t.csv").write_text("id;x\na;9.815\nb;730\n")
+    with pytest.raises(DataError, match="decimals or thousands"):
+        numeric_column(read_table(tmp_path / "t.csv"), "x")
+    (tmp_path / "t.csv").write_text("id;x;y\na;9.815;0.5\nb;730;1\n")
+    assert numeric_column(read_table(tmp_path / "t.csv"), "x").tolist() == [9.815, 730]
+
+
+def test_numeric_ids_as_spreadsheets_spell_them():
+    assert set(id_column(column("23734", "2.3734E+04", "２３７３４"), "x")) == {"23734"}
+    with pytest.raises(DataError, match="spreadsheet's error"):
+        id_column(column("1", "#REF!"), "x")
 
 
 def test_typed_columns():
