@@ -10,7 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from bison_pymc.common.errors import ConvergenceWarning, ModelError
+from bison_pymc.common.limits import MAX_DRAWS, require_at_most
 
+DEFAULT_DRAWS = 1000
 MAX_R_HAT = 1.01
 MIN_ESS = 400
 _MOST_DIAGNOSED = 100
@@ -97,6 +99,7 @@ def check_run_length(draws: int | None, chains: int) -> None:
     for name, value in {"draws": 1 if draws is None else draws, "chains": chains}.items():
         if not isinstance(value, int | np.integer) or value < 1:
             raise ModelError(f"{name} must be a positive whole number, not {value!r}.")
+    require_at_most(chains * (draws or DEFAULT_DRAWS), MAX_DRAWS, "draws", "Ask for fewer draws or chains.")
 
 
 def _in_batches(draws: np.ndarray, batches: int) -> np.ndarray:

@@ -1,0 +1,237 @@
+"""An edge model as a PyMC model.
+
+Neither centred nor non-centred effects suit both sparse and rich data. So each normal effect x is
+sampled as z = (x − a)/b, where a and b are the mean and sd that x would have if its likelihood were the
+pilot's Gaussian stand-in. z gets the prior that this implies, so the model is unchanged.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from bison_pymc.edges.backend import Array, Backend
+from bison_pymc.edges.likelihoods import RowLikelihood
+from bison_pymc.edges.marginal import exposure_shift, marginal_table
+from bison_pymc.edges.ops import MarginalLikelihood, Recurrence, lagged
+from bison_pymc.edges.plan import Plan
+from bison_pymc.edges.predictors import RandomEffect
+from bison_pymc.sampling import prior_variable
+
+CENTRED_INTERCEPT = "intercept_at_means"
+
+
+def build_model(plan: Plan) -> pm.Model:
+    """Return the model that users extend: labelled, and with its observations as a PyMC distribution."""
+    with pm.Model() as model:
+        emitter = Emitter(plan, labelled=True)
+        omega = emitter.explicit()
+        weight = plan.likelihood.weight(emitter.xp, omega)
+        pm.Deterministic(
+            "weight", weight.reshape(tuple(plan.dyads.dims.values())), dims=tuple(plan.dyads.dims)
+        )
+    return model
+
+
+def start_values(plan: Plan) -> dict[str, np.ndarray]:
+    """Return the pilot's values of the sampled parameters, where their priors allow them."""
+    rough = plan.pilot.values | {"dyad_sd": np.array(max(plan.pilot.sd, 0.05))}
+    if plan.structure.pooled:
+        effects = plan.edge_effects
+        rough["intercept"] = rough["intercept"] + effects.matrix.mean(axis=0) @ rough.get(
+            effects.variable, []
+        )
+    start = {
+        name: rough[name]
+        for name, prior in plan.parameter_priors.items()
+        if name in rough and prior.bounds[0] < rough[name] < prior.bounds[1]
+    }
+    if plan.edge_effects.labels and "intercept" in start:
+        start[CENTRED_INTERCEPT] = start.pop("intercept")
+    return start
+
+
+class Emitter:
+    """Adds an edge model's variables to the enclosing PyMC model, with all data in ``pm.Data``.
+
+    Parameters
+    ----------
+    plan
+        The model.
+    prefix
+        Goes before the name of every variable and dimension.
+    labelled
+        Whether the model is for users, and not for speed alone.
+    """
+
+    def __init__(self, plan: Plan, prefix: str = "", *, labelled: bool = False) -> None:
+        self.plan, self.prefix, self.labelled = plan, prefix, labelled
+        self.model = pm.modelcontext(None)
+        self.xp = Backend(pt, pt.softplus, pt.gammaln, self._data, _sum_by)
+        self.values: dict[str, Array] = {}
+        self._shared_parameters()
+
+    def explicit(self, *, store: bool = True) -> Array:
+        """Add each edge's ω, kept in the draws if `store`, and the likelihood; return ω, flat."""
+        plan, xp = self.plan, self.xp
+        offset = plan.offset(xp, self.values)
+        omega = self._omega(plan.edge_mean(xp, self.values), offset)
+        if store:
+            coords = plan.dyads.coords() if self.labelled else {}
+            dims = [self._dim(name, coords.get(name, range(size))) for name, size in plan.dyads.dims.items()]
+            pm.Deterministic(self.prefix + "omega", omega.reshape(tuple(plan.dyads.dims.values())), dims=dims)
+        if self.labelled and isinstance(plan.likelihood, RowLikelihood):
+            weight = plan.likelihood.weight(xp, plan.likelihood.eta(xp, omega, offset, plan.cells))
+            effort = xp.data("row_effort", plan.cells.effort)
+            name, arguments = plan.likelihood.distribution(weight, effort, self.values)
+            getattr(pm, name)(self.prefix + "events", **arguments, observed=plan.cells.events.astype(int))
+        else:
+            self._likelihood(plan.likelihood.terms(xp, omega, offset, plan.cells, self.values).sum())
+        return omega
+
+    def integrated(self) -> None:
+        """Add the likelihood with every residual integrated out, for a plan that `is_integrable`."""
+        plan, xp = self.plan, self.xp
+        shift, rest = exposure_shift(plan, xp, self.values)
+        mean = plan.edge_mean(xp, self.values) + shift
+        table = [xp.data(f"marginal_{name}", array) for name, array in marginal_table(plan)._asdict().items()]
+        log_shares, means, sds = plan.structure.components(xp, self.values)
+        kinds = range(plan.structure.n_components)
+        terms = [log_shares[k] + MarginalLikelihood()(mean + means[k], sds[k], *table)[0] for k in kinds]
+        self._likelihood(((pt.logaddexp(*terms) if terms[1:] else terms[0]) + rest).sum())
+
+    def _likelihood(self, total: Array) -> None:
+        constant = self.xp.data("log_constant", np.array(self.plan.log_constants.sum()))
+        pm.Potential(self.prefix + "likelihood", total + constant)
+
+    def _data(self, name: str, array: np.ndarray) -> Array:
+        name = f"{self.prefix}{name}_data"
+        return (
+            self.model[name] if name in self.model.named_vars else pm.Data(name, np.asarray(array, order="C"))
+        )
+
+    def _dim(self, name: str, labels: Any) -> str:
+        self.model.add_coord(self.prefix + name, labels)
+        return self.prefix + name
+
+    def _shared_parameters(self) -> None:
+        plan, values, effects = self.plan, self.values, self.plan.edge_effects
+        values |= {name: self.xp.data(name, value) for name, value in plan.fixed_values.items()}
+        for name, prior in plan.parameter_priors.items():
+            label = CENTRED_INTERCEPT if name == "intercept" and effects.labels else name
+            values[name] = prior_variable(self.prefix + label, prior)
+        for predictor in (predictor for predictor in plan.predictors if predictor.labels):
+            priors, dim = (
+                [plan.priors[label] for label in predictor.labels],
+                self._dim(predictor.dim, predictor.labels),
+            )
+            values[predictor.variable] = prior_variable(self.prefix + predictor.variable, priors, dims=dim)
+        if effects.labels:
+            at_means = values[effects.variable] @ self.xp.data("edge_means", effects.matrix.mean(axis=0))
+            values["intercept"] = pm.Deterministic(self.prefix + "intercept", values["intercept"] - at_means)
+        for effect in plan.random_effects:
+            values[effect.variable] = self._random_effect(effect)
+
+    def _random_effect(self, effect: RandomEffect) -> Array:
+        site = self.plan.pilot.sites[effect.name]
+        precision, pull = site.given(self.xp, effect.name, self.values)
+        mean, sd = effect.conditional(self.xp, self.values)
+        rotation = None if site.rotation is None else self.xp.data(f"{effect.name}_rotation", site.rotation)
+        if mean is not None:
+            pull -= precision * (mean if rotation is None else mean @ rotation)
+        rotated = self._shrunk(effect.variable, sd, precision, pull, len(effect.levels))
+        centred = rotated if rotation is None else rotation @ rotated
+        dim = self._dim(effect.dim, effect.levels)
+        return pm.Deterministic(
+            self.prefix + effect.variable, centred if mean is None else centred + mean, dims=dim
+        )
+
+    def _shrunk(self, name: str, sd: Array, precision: Array, pull: Array, shape: Any) -> Array:
+        """Return x ~ Normal(0, sd), in the coordinates that suit a log-likelihood pull·x − precision·x²/2."""
+        ratio = pt.sqrt(1 + precision * sd**2)
+        scale = sd / ratio
+        z = pm.Normal(f"{self.prefix}{name}_z", -scale * pull, ratio, shape=shape)
+        return scale * (scale * pull + z)
+
+    def _omega(self, mean: Array, offset: Array | None) -> Array:
+        plan, xp = self.plan, self.xp
+        if not plan.structure.varies:
+            return mean
+        if prior := plan.weight_prior:
+            weight = prior_variable(self.prefix + "edge_weight", prior, shape=plan.n_edges)
+            return pt.log(weight) if plan.likelihood.link == "log" else pt.log(weight) - pt.log1p(-weight)
+        log_shares, means, sds = plan.structure.components(xp, self.values)
+        mean = mean if plan.structure.pooled else mean + means[0]
+        precision, pull = xp.data("precision", plan.pilot.precision), xp.data("pull", plan.pilot.pull)
+        pull -= precision * mean
+        if offset is not None and plan.likelihood.additive:
+            cell_pull = (
+                xp.data("cell_precision", plan.pilot.shares * plan.pilot.precision[plan.cells.edge]) * offset
+            )
+            pull -= xp.sum_by(cell_pull, xp.data("row_edge", plan.cells.edge), plan.n_edges)
+        if plan.structure.n_components > 1:
+            return mean + self._mixed(pt.exp(log_shares), means, sds, precision, pull)
+        shape = (plan.dyads.n_periods, plan.dyads.n_dyads)
+        if "dyad_reciprocity" in self.values:
+            return mean + self._reciprocal(sds[0], precision.reshape(shape), pull.reshape(shape)).ravel()
+        if plan.dyads.periods:
+            return (
+                mean
+                + self._path("residual", sds[0], 0.0, precision.reshape(shape), pull.reshape(shape), shape)[
+                    0
+                ].ravel()
+            )
+        return mean + self._shrunk("residual", sds[0], precision, pull, plan.n_edges)
+
+    def _mixed(self, shares: Array, means: Array, sds: Array, precision: Array, pull: Array) -> Array:
+        variance = 1 / (precision + 1 / (shares @ (means**2 + sds**2)))
+        centre, scale = variance * pull, pt.sqrt(variance)
+        z = pm.NormalMixture(
+            self.prefix + "residual_z",
+            w=shares,
+            mu=(means - centre[:, None]) / scale[:, None],
+            sigma=sds / scale[:, None],
+            shape=self.plan.n_edges,
+        )
+        return centre + scale * z
+
+    def _reciprocal(self, sd: Array, precision: Array, pull: Array) -> Array:
+        """Return residuals by (period, dyad): one direction of each pair, then the other given it."""
+        dyads, r = self.plan.dyads, self.values["dyad_reciprocity"]
+        forward, back = (self.xp.data(f"pair_{k}", dyad) for k, dyad in enumerate(dyads.pairs))
+        rest, shape = sd * pt.sqrt(1 - r**2), (dyads.n_periods, dyads.n_dyads // 2)
+        # What the second direction's data say about the first.
+        passed = r / (1 + precision[:, back] * rest**2)
+        first_precision = precision[:, forward] + r * passed * precision[:, back]
+        first, shocks = self._path(
+            "residual", sd, 0.0, first_precision, pull[:, forward] + passed * pull[:, back], shape
+        )
+        second, _ = self._path("return_residual", rest, r * shocks, precision[:, back], pull[:, back], shape)
+        places = self.xp.data("pair_places", np.argsort(dyads.pairs.ravel()))
+        return pt.concatenate([first, second], axis=1)[:, places]
+
+    def _path(
+        self, name: str, sd: Array, drift: Array, precision: Array, pull: Array, shape: tuple[int, int]
+    ) -> tuple[Array, Array]:
+        """Return AR(1) paths by (period, dyad) and their shocks, whose mean is `drift`."""
+        if shape[0] == 1:
+            path = drift + self._shrunk(name, sd, precision, pull - precision * drift, shape)
+            return path, path
+        carried = self.values["autocorrelation"] ** self.xp.data("steps", self.plan.dyads.steps)
+        carried = pt.concatenate([[0.0], carried])[:, None]
+        shock_sd = sd * pt.sqrt(1 - carried**2)
+        kept = 1 / (1 + precision * shock_sd**2)
+        scale = shock_sd * pt.sqrt(kept)
+        z = pm.Flat(f"{self.prefix}{name}_z", shape=shape)
+        path = Recurrence()(kept * carried, kept * drift + scale * (scale * pull + z))
+        shocks = path - carried * lagged(path)
+        density = pm.logp(pm.Normal.dist(drift, shock_sd), shocks) + pt.log(scale)
+        pm.Potential(f"{self.prefix}{name}_prior", density.sum())
+        return path, shocks
+
+
+def _sum_by(values: Array, bins: Array, size: int) -> Array:
+    return pt.zeros(size)[bins].inc(values)

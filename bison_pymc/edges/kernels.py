@@ -1,0 +1,279 @@
+"""Numba kernels for one edge whose log-likelihood is y·x − n·b(x), under a normal prior on x.
+
+They call each other, so they share a file: numba's cache watches only the caller's.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numba import njit
+
+kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+inlined = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"}, forceinline=True)
+
+SD_STEP = 0.125
+"""The spacing of a table's nodes in asinh(sd / scale)."""
+STENCIL = 6
+"""The number of those nodes that an interpolation uses."""
+_NEGLIGIBLE = -19.0
+
+
+@inlined
+def _likelihood(logit: bool, y: float, n: float, x: float) -> tuple[float, float, float]:
+    """Return the log-likelihood, its slope, and its negative curvature."""
+    if not logit:
+        mean = n * math.exp(x)
+        return y * x - mean, y - mean, mean
+    odds = math.exp(-abs(x))
+    likelier = 1 / (1 + odds)
+    p = likelier if x > 0 else odds * likelier
+    return y * x - n * (max(x, 0.0) + math.log(1 + odds)), y - n * p, n * odds * likelier**2
+
+
+@kernel
+def _mode(logit: bool, y: float, n: float, mean: float, variance: float) -> tuple[float, float]:
+    """Return the posterior's mode and the sd of its Laplace approximation, by bracketed Newton steps."""
+    own = math.log((y + 0.5) / (n - y + 0.5 if logit else n))
+    low, high = min(mean, own) - 40, max(mean, own) + 40
+    x = mean + (own - mean) * variance / (variance + 1 / (y + 0.5))
+    if y == 0:
+        x = min(x, mean)
+    sd, step = 1.0, high - low
+    for _ in range(200):
+        _, slope, curvature = _likelihood(logit, y, n, x)
+        slope -= (x - mean) / variance
+        low, high = (x, high) if slope > 0 else (low, x)
+        sd = (curvature + 1 / variance) ** -0.5
+        newton = slope * sd * sd
+        if abs(newton) < 0.01 * min(sd, 1.0):
+            return x + newton, sd
+        trusted = low < x + newton < high and abs(newton) < 0.9 * abs(step)
+        step = newton if trusted else (low + high) / 2 - x
+        x += step
+    return x, sd
+
+
+@kernel
+def _integrate(logit: bool, y: float, n: float, mean: float, variance: float) -> tuple[float, float, float]:
+    """Return the log marginal likelihood, and its first two derivatives in the prior's mean."""
+    if variance < 1e-14 or n == 0:
+        value, slope, curvature = _likelihood(logit, y, n, mean)
+        return value, slope, -curvature
+    mode, sd = _mode(logit, y, n, mean, variance)
+    peak, centre, _ = _likelihood(logit, y, n, mode)
+    peak -= 0.5 * (mode - mean) ** 2 / variance
+    # The trapezoid rule is accurate to about 1e-8 once it resolves both the peak and the likelihood's wall.
+    step = ((0.85 * sd) ** -2 + 0.55**-2) ** -0.5
+    mass = first = second = 0.0
+    for direction in (-step, step):
+        x = mode + direction / 2
+        for _ in range(2000):
+            value, slope, curvature = _likelihood(logit, y, n, x)
+            drop = value - 0.5 * (x - mean) ** 2 / variance - peak
+            if not drop > _NEGLIGIBLE:
+                break
+            weight = math.exp(drop)
+            mass += weight
+            first += weight * (slope - centre)
+            second += weight * ((slope - centre) ** 2 - curvature)
+            x += direction
+    first /= mass
+    log_mass = peak + math.log(mass * step / math.sqrt(2 * math.pi * variance))
+    return log_mass, centre + first, second / mass - first**2
+
+
+@kernel
+def integrate(
+    logit: bool, y: np.ndarray, n: np.ndarray, mean: np.ndarray, variance: np.ndarray
+) -> np.ndarray:
+    """Return a row for each element: the log marginal likelihood and its two derivatives in the mean."""
+    out = np.empty((len(y), 3))
+    for i in range(len(y)):
+        out[i, 0], out[i, 1], out[i, 2] = _integrate(logit, y[i], n[i], mean[i], variance[i])
+    return out
+
+
+@kernel
+def interpolate(
+    mean: np.ndarray, sd: np.ndarray, table: np.ndarray, numbers: np.ndarray, order: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each edge's log marginal likelihood and its derivatives in the prior's mean and sd.
+
+    The arguments after `sd` are those of a `MarginalTable`. Values beyond it are integrated directly.
+    """
+    logit, first_mean, mean_step, sd_scale, first_node = (
+        numbers[0] > 0,
+        numbers[1],
+        numbers[2],
+        numbers[3],
+        numbers[4],
+    )
+    spread = sd.item()
+    value, by_mean, by_sd = np.zeros(len(mean)), np.zeros(len(mean)), np.zeros(len(mean))
+    position = math.asinh(spread / sd_scale) / SD_STEP - first_node
+    in_table = STENCIL // 2 - 1 <= position < table.shape[1] - STENCIL // 2
+    start = int(position) - (STENCIL // 2 - 1) if in_table else 0
+    weights = np.ones(STENCIL)
+    for j in range(STENCIL):
+        for k in range(STENCIL):
+            weights[j] *= 1.0 if j == k else (position - start - k) / (j - k)
+
+    n_cells, per_step = table.shape[2] - 1, 1 / mean_step
+    quintic, owner = np.empty((n_cells, 6)), np.full(n_cells, -1)
+    stop = 0
+    for pattern in range((len(numbers) - 5) // 3):
+        y, n = numbers[5 + 3 * pattern], numbers[6 + 3 * pattern]
+        begin, stop = stop, stop + int(numbers[7 + 3 * pattern])
+        limit = n_cells if in_table and pattern < len(table) else 0
+        for i in range(begin, stop):
+            edge = np.uintp(order[np.uintp(i)])
+            t = (mean[edge] - first_mean) * per_step
+            if 0 <= t < limit:
+                cell = np.uintp(t)
+                if owner[cell] != pattern:
+                    owner[cell] = pattern
+                    _fit_quintic(table, pattern, start, int(t), weights, mean_step, quintic)
+                f, slope, curve = _evaluate_quintic(quintic, cell, t - cell)
+                slope, curve = slope * per_step, curve * per_step**2
+            else:
+                f, slope, curve = _integrate(logit, y, n, mean[edge], spread**2)
+            # A normal smoothing obeys the heat equation, which gives the derivative in the sd.
+            value[edge], by_mean[edge], by_sd[edge] = f, slope, spread * (curve + slope**2)
+    return value, by_mean, by_sd
+
+
+@inlined
+def _fit_quintic(
+    table: np.ndarray, pattern: int, start: int, cell: int, weights: np.ndarray, step: float, out: np.ndarray
+) -> None:
+    """Find the polynomial on [0, 1] that matches the values and two derivatives at a cell's ends."""
+    f0 = d0 = s0 = f1 = d1 = s1 = 0.0
+    p, left, right = np.uintp(pattern), np.uintp(cell), np.uintp(cell + 1)
+    for j in range(STENCIL):
+        w, u = weights[j], np.uintp(start + j)
+        f0, d0, s0 = (
+            f0 + w * table[p, u, left, 0],
+            d0 + w * table[p, u, left, 1],
+            s0 + w * table[p, u, left, 2],
+        )
+        f1, d1, s1 = (
+            f1 + w * table[p, u, right, 0],
+            d1 + w * table[p, u, right, 1],
+            s1 + w * table[p, u, right, 2],
+        )
+    d0, d1, s0, s1 = d0 * step, d1 * step, s0 * step**2, s1 * step**2
+    a, b, c = f1 - f0 - d0 - s0 / 2, d1 - d0 - s0, s1 - s0
+    out[left, 0], out[left, 1], out[left, 2] = f0, d0, s0 / 2
+    out[left, 3], out[left, 4], out[left, 5] = (
+        10 * a - 4 * b + c / 2,
+        -15 * a + 7 * b - c,
+        6 * a - 3 * b + c / 2,
+    )
+
+
+@inlined
+def _evaluate_quintic(coefficients: np.ndarray, cell: int, t: float) -> tuple[float, float, float]:
+    value, slope, curve = coefficients[cell, 5], 0.0, 0.0
+    for k in range(5):
+        value, slope, curve = value * t + coefficients[cell, 4 - k], slope * t + value, curve * t + slope
+    return value, slope, 2 * curve
+
+
+@kernel
+def draw_posterior(
+    rng: np.random.Generator,
+    logit: bool,
+    y: np.ndarray,
+    n: np.ndarray,
+    mean: np.ndarray,
+    log_shares: np.ndarray,
+    shifts: np.ndarray,
+    sds: np.ndarray,
+) -> np.ndarray:
+    """Draw x exactly for each (draw, edge) of `mean`, under that draw's normal mixture about the mean.
+
+    Each component's posterior is log-concave, so two tangents bound it for rejection sampling. The
+    likelihood at the tangents' points serves from draw to draw, for as long as they straddle the mode.
+    """
+    out, n_kinds = np.empty_like(mean), sds.shape[1]
+    points, hats, masses = np.empty((n_kinds, 2, 3)), np.empty((n_kinds, 4)), np.ones(n_kinds)
+    precisions, log_heights = 1 / np.maximum(sds, 1e-6) ** 2, log_shares - np.log(sds)
+    for edge in range(mean.shape[1]):
+        points[:] = 0
+        for draw in range(len(mean)):
+            tallest = -np.inf
+            for k in range(n_kinds):
+                _bound(
+                    logit,
+                    y[edge],
+                    n[edge],
+                    mean[draw, edge] + shifts[draw, k],
+                    precisions[draw, k],
+                    k,
+                    points,
+                    hats,
+                )
+                tallest = max(tallest, hats[k, 1] + log_heights[draw, k])
+            total = 0.0
+            for k in range(n_kinds if n_kinds > 1 else 0):
+                total += math.exp(hats[k, 1] + log_heights[draw, k] - tallest) * (hats[k, 2] + hats[k, 3])
+                masses[k] = total
+            while True:
+                k, chosen = 0, rng.random() * total if n_kinds > 1 else 0.0
+                while masses[k] < chosen:
+                    k += 1
+                fall, leftward = (
+                    rng.standard_exponential(),
+                    rng.random() * (hats[k, 2] + hats[k, 3]) < hats[k, 2],
+                )
+                x = hats[k, 0] + fall * (-hats[k, 2] if leftward else hats[k, 3])
+                prior = 0.5 * precisions[draw, k] * (x - mean[draw, edge] - shifts[draw, k]) ** 2
+                gap = hats[k, 1] - fall - _likelihood(logit, y[edge], n[edge], x)[0] + prior
+                if rng.standard_exponential() > gap or not math.isfinite(x):
+                    break
+            out[draw, edge] = x
+    return out
+
+
+@inlined
+def _bound(
+    logit: bool,
+    y: float,
+    n: float,
+    mean: float,
+    precision: float,
+    k: int,
+    points: np.ndarray,
+    hats: np.ndarray,
+) -> None:
+    """Set ``hats[k]`` to the place and height at which the tangents cross, and their two decay lengths."""
+    a, b = points[k, 0, 0] - mean, points[k, 1, 0] - mean
+    rise, fall = points[k, 0, 2] - precision * a, precision * b - points[k, 1, 2]
+    if min(rise, fall) * (b - a) < 1.2 or (b - a) ** 2 * precision > 16:
+        mode, sd = _mode(logit, y, n, mean, 1 / precision) if n > 0 else (mean, precision**-0.5)
+        peak = _likelihood(logit, y, n, mode)[0] - 0.5 * precision * (mode - mean) ** 2
+        for side in range(2):
+            reach = 1.4 * sd * (2 * side - 1)
+            for _ in range(60):
+                value, slope, _ = _likelihood(logit, y, n, mode + reach)
+                points[k, side, 0], points[k, side, 1], points[k, side, 2] = mode + reach, value, slope
+                if peak - value + 0.5 * precision * (mode + reach - mean) ** 2 < 3:
+                    break
+                reach *= 0.75
+        a, b = points[k, 0, 0] - mean, points[k, 1, 0] - mean
+        rise, fall = points[k, 0, 2] - precision * a, precision * b - points[k, 1, 2]
+    left, right = points[k, 0, 1] - 0.5 * precision * a * a, points[k, 1, 1] - 0.5 * precision * b * b
+    run = (right - left + fall * (b - a)) / (rise + fall)
+    hats[k, 0], hats[k, 1], hats[k, 2], hats[k, 3] = mean + a + run, left + rise * run, 1 / rise, 1 / fall
+
+
+@kernel
+def recur(factor: np.ndarray, addend: np.ndarray) -> np.ndarray:
+    """Return x with x[t] = factor[t]·x[t − 1] + addend[t], down each column."""
+    out = addend.copy()
+    for t in range(1, len(out)):
+        for j in range(out.shape[1]):
+            out[t, j] += factor[t, j] * out[t - 1, j]
+    return out

@@ -1,0 +1,509 @@
+"""The model-builder classes: one for each kind of observation."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from bison_pymc.common.errors import DataError, ModelError, unknown
+from bison_pymc.common.prior import Prior
+from bison_pymc.common.tables import TableLike, read_table, refuse_rows
+from bison_pymc.common.text import html_text
+from bison_pymc.design import has_column
+from bison_pymc.edges import records
+from bison_pymc.edges.describe import describe_model
+from bison_pymc.edges.dyads import Dyads, index_rows
+from bison_pymc.edges.likelihoods import LIKELIHOODS, Likelihood, Link
+from bison_pymc.edges.plan import Plan, make_plan
+from bison_pymc.edges.records import amount_column
+from bison_pymc.edges.rows import Rows
+from bison_pymc.edges.structures import STRUCTURES, EdgeStructure, Hierarchical, structure_from_dict
+
+if TYPE_CHECKING:
+    import pymc as pm
+    import xarray as xr
+
+    from bison_pymc.edges.fit import EdgeFit
+    from bison_pymc.edges.predictive import Predictive, Simulation
+
+_CHOICES = {"unobserved": ("predict", "absent"), "mirrored": (None, "copies", "separate")}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EdgeModel(ABC):
+    """An immutable model of edge weights; the base of `BinaryModel`, `CountModel` and `DurationModel`.
+
+    Parameters
+    ----------
+    formula : str
+        The column of observations and, after ``~``, any observation effects, which are kept out of the
+        edge weights: ``"contacts ~ visibility + (1|observer)"``.
+    data : DataFrame or path
+        One row for each observation, or for each dyad.
+    dyad : pair of str
+        The columns that name the two individuals; in a directed network, the sender first.
+    effort : str or number, optional
+        The column of sampling effort, or one value for all rows. By default it is the column
+        ``effort`` if there is one, and otherwise 1.
+    directed : bool
+        Whether A→B and B→A are two edges. If not, their rows are observations of one.
+    nodes : DataFrame or path, optional
+        Traits of the individuals, joined on the column ``id`` (and on `group`, if it has that column).
+    edges : EdgeStructure
+        `Hierarchical` (the default), `Independent`, `Constant`, `Mixture` or `Dynamic`.
+    group : str, optional
+        A column of groups or years. Each has its own network, level and node effects, and all share the
+        other parameters. Without it, sets of individuals that no row links have no edges between them.
+    priors : dict of Prior, optional
+        Priors in place of the defaults, by the names that the printed model shows.
+    unobserved : {"predict", "absent"}
+        Whether a pair of one group that has no row is predicted, or has no edge.
+    mirrored : {"copies", "separate"}, optional
+        What is meant, if an undirected table lists every row as both A-B and B-A.
+
+    Attributes
+    ----------
+    traits : DataFrame or None
+        The rows of `nodes` in the order of ``dyads.nodes``.
+    """
+
+    formula: str
+    data: Any
+    _: KW_ONLY
+    dyad: tuple[str, str] = ("node_1", "node_2")
+    effort: Any = None
+    directed: bool = False
+    nodes: Any = None
+    edges: EdgeStructure = field(default_factory=Hierarchical)
+    group: str | None = None
+    priors: Mapping[str, Prior] | None = None
+    unobserved: Literal["predict", "absent"] = "predict"
+    mirrored: Literal["copies", "separate"] | None = None
+    plan: Plan = field(init=False)
+    traits: pd.DataFrame | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._check_options()
+        formula = records.checked_formula(self.formula, response=True)
+        table = self._read(str(formula.response))
+        if table.empty:
+            raise DataError("The data have no rows.")
+        dyads, edge, reversed_ = index_rows(
+            table,
+            self.dyad,
+            directed=self.directed,
+            group=self.group,
+            period=self.edges.period_column,
+            complete=self.unobserved == "predict",
+        )
+        rows, with_effects = self._measure(table, str(formula.response), edge, dyads.n_edges)
+        kept = (rows.effort > 0) | with_effects
+        if not (rows.effort > 0).any():
+            raise DataError("The effort is 0 in every row, so nothing was observed.")
+        if not self.directed:
+            named = [name for name in records.plain_variables(formula.factors) if has_column(table, name)]
+            covariates = read_table(table, columns=named)[list(dict.fromkeys(named))]
+            kept &= records.unmirrored(rows, reversed_, covariates, self.mirrored)
+        nodes = None if self.nodes is None else read_table(self.nodes, columns=["id"], what="node table")
+        traits = None if nodes is None else records.node_traits(nodes, dyads, self.group)
+        on_edges = records.edge_effects(self.edges, dyads, table, edge, traits, self.group)
+        on_rows = records.observation_effects(formula, table, with_effects & kept, dyads, edge, traits)
+        source = np.flatnonzero(kept)
+        plan = make_plan(
+            dyads,
+            self._likelihood(),
+            self.edges,
+            on_edges,
+            rows.take(source),
+            source,
+            on_rows.take(source),
+            self.priors,
+        )
+        self._set(nodes=nodes, traits=traits, plan=plan, priors=dict(self.priors or {}))
+
+    def __repr__(self) -> str:
+        return describe_model(type(self).__name__, self.formula, self.plan)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html_text(repr(self))}</pre>"
+
+    @property
+    def dyads(self) -> Dyads:
+        """The nodes and dyads of the network."""
+        return self.plan.dyads
+
+    @property
+    def link(self) -> Link:
+        """The function that takes a weight to ω: ``"logit"`` or ``"log"``."""
+        return self.plan.likelihood.link
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a model with some of the constructor's arguments changed."""
+        return replace(self, **changes)
+
+    def totals(self) -> pd.DataFrame:
+        """Return each edge's ``events`` and ``effort``, in the order of `EdgeFit.edges`."""
+        return self.dyads.table().assign(events=self.plan.totals.events, effort=self.plan.totals.effort)
+
+    def build(self) -> pm.Model:
+        """Return the model as a PyMC model, to extend and sample; `wrap` turns its draws into a fit.
+
+        It holds ``omega`` and ``weight`` for each edge, and the parameters that the printed model names.
+        """
+        from bison_pymc.edges.graph import build_model
+
+        return build_model(self.plan)
+
+    def emit(self, prefix: str = "") -> Any:
+        """Add the model to the enclosing PyMC model, with `prefix` before each name; return a flat ω."""
+        from bison_pymc.edges.graph import Emitter
+
+        return Emitter(self.plan, prefix).explicit()
+
+    def start(self, prefix: str = "") -> dict[str, np.ndarray]:
+        """Return starting values near the posterior, for variables of `build` or `emit`."""
+        from bison_pymc.edges.graph import start_values
+
+        return {prefix + name: value for name, value in start_values(self.plan).items()}
+
+    def fit(
+        self,
+        *,
+        seed: int | None = None,
+        draws: int | None = None,
+        chains: int = 4,
+        progress: bool | None = None,
+    ) -> EdgeFit:
+        """Draw from the posterior.
+
+        Parameters
+        ----------
+        seed : int, optional
+            The same seed gives the same draws on any number of cores.
+        draws : int, optional
+            Draws in each chain. By default 1,000, and more if the fit needs them to converge.
+        chains : int
+            The number of chains.
+        progress : bool, optional
+            Whether to show progress; by default, in a terminal or a notebook.
+        """
+        from bison_pymc.edges.engines import fit_model
+
+        return fit_model(self, seed, draws, chains, progress)
+
+    def wrap(self, idata: xr.DataTree, prefix: str = "") -> EdgeFit:
+        """Turn draws from `build`'s model, extended or not, into a fit."""
+        from bison_pymc.edges.engines import wrap_draws
+
+        return wrap_draws(self, idata, prefix)
+
+    def prior_predict(self, draws: int = 200, *, seed: int | None = None) -> Predictive:
+        """Simulate each dyad's total from the priors, to see whether they are plausible."""
+        from bison_pymc.edges.predictive import prior_predictive
+
+        return prior_predictive(self, draws, seed)
+
+    def simulate(self, parameters: Mapping[str, Any] | None = None, *, seed: int | None = None) -> Simulation:
+        """Simulate new observations for the same dyads, effort and covariates.
+
+        Parameters
+        ----------
+        parameters : dict, optional
+            True values, by the names of the priors. Others are drawn from their priors.
+        seed : int, optional
+            Seed of the simulation.
+        """
+        from bison_pymc.edges.predictive import simulate_study
+
+        return simulate_study(self, parameters or {}, seed)
+
+    def to_saved(self) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
+        """Return the specification as JSON-ready data, and the tables. Every prior is spelled out."""
+        given = {each.name: getattr(self, each.name) for each in fields(self) if each.init}
+        tables = {name: given.pop(name) for name in list(given) if isinstance(given[name], pd.DataFrame)}
+        priors = {name: prior.to_dict() for name, prior in self.plan.priors.items()}
+        given |= {"edges": self.edges.to_dict(), "priors": priors, "given_priors": list(self.priors or {})}
+        return {"class": type(self).__name__, **given}, tables
+
+    @staticmethod
+    def from_saved(spec: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> EdgeModel:
+        """Make a model again from `to_saved`."""
+        settings = dict(spec)
+        kind = MODELS[settings.pop("class")]
+        priors = {name: Prior(**prior) for name, prior in settings["priors"].items()}
+        settings["priors"] = {name: priors[name] for name in settings.pop("given_priors")}
+        settings["edges"] = structure_from_dict(settings["edges"])
+        if not tables.keys() <= {"data", "nodes", "effort_table"} or "data" not in tables:
+            raise DataError("The saved fit's tables are damaged; fit the model again.")
+        # Tables come from the file alone, never from a path that it names.
+        model = kind(**settings | {name: tables.get(name) for name in kind._TABLES})
+        # The fit keeps the priors that it was made with, even if the defaults have since changed.
+        model._set(plan=replace(model.plan, priors=priors))
+        return model
+
+    _TABLES: ClassVar[tuple[str, ...]] = ("data", "nodes")
+
+    def _set(self, **values: Any) -> None:
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+
+    def _check_options(self) -> None:
+        if not isinstance(self.edges, EdgeStructure):
+            raise ModelError(
+                f"edges must be a structure, such as bp.Hierarchical(): {', '.join(STRUCTURES)}."
+            )
+        if isinstance(self.dyad, str) or len(self.dyad) != 2 or self.dyad[0] == self.dyad[1]:
+            raise ModelError(
+                f'dyad must name two columns, as in dyad=("actor", "receiver"); got {self.dyad!r}.'
+            )
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise ModelError(unknown(f"value of {name}", getattr(self, name), filter(None, choices)))
+        if self.directed and self.mirrored:
+            raise ModelError("mirrored applies to undirected data; leave it out, or pass directed=False.")
+        if self.group is not None and self.group == self.edges.period_column:
+            raise ModelError(f"{self.group!r} cannot be both the group and the period; keep one of them.")
+        self._set(dyad=tuple(self.dyad))
+
+    def _keys(self) -> list[str]:
+        """Return the columns that say which edge a row observes."""
+        return [name for name in (*self.dyad, self.group, self.edges.period_column) if name]
+
+    def _read(self, *measured: str | None) -> pd.DataFrame:
+        """Read `data`, keep it, and return the table of all observations."""
+        named = [name for name in (*measured, self.effort) if isinstance(name, str)]
+        optional = ["effort"] if self.effort is None else []
+        self._set(data=read_table(self.data, columns=[*self._keys(), *named], optional=optional, what="data"))
+        if self.effort is None:
+            self._set(effort="effort" if "effort" in self.data and "effort" not in named else 1)
+        return self.data
+
+    def _events_and_effort(
+        self, table: pd.DataFrame, response: str, *, whole: tuple[bool, bool]
+    ) -> np.ndarray:
+        events = amount_column(table, response, whole=whole[0])
+        if isinstance(self.effort, str):
+            effort = amount_column(table, self.effort, whole=whole[1])
+        elif isinstance(self.effort, int | float | np.number) and 0 < self.effort < np.inf:
+            effort = amount_column(pd.DataFrame({"effort": [self.effort]}), "effort", whole=whole[1])
+        else:
+            raise ModelError("effort must be the name of a column, or one positive number for all rows.")
+        events, effort = np.broadcast_arrays(events, effort)
+        problem = f"Column {response!r} has events where {self.effort!r} is 0; correct the effort"
+        refuse_rows(table, (events > 0) & (effort == 0), problem)
+        return np.array([events, effort])
+
+    @abstractmethod
+    def _measure(
+        self, table: pd.DataFrame, response: str, edge: np.ndarray, n_edges: int
+    ) -> tuple[Rows, np.ndarray]:
+        """Return the checked observations, and which of them observation effects apply to."""
+
+    @abstractmethod
+    def _likelihood(self) -> Likelihood:
+        """Return the observation model."""
+
+    def with_observations(self, rows: Rows, rng: np.random.Generator) -> Self:
+        """Return the same model on new observations of ``plan.rows``."""
+        return self.replace(**self._new_tables(rows, {}))
+
+    def _new_tables(self, rows: Rows, extra: Mapping[str, Any]) -> dict[str, Any]:
+        response = str(records.checked_formula(self.formula, response=True).response)
+        columns = {}
+        for name, amount in {response: rows.events, **extra}.items():
+            columns[name] = np.zeros(len(self.data))
+            columns[name][self.plan.row_source] = amount
+        data = self.data.assign(**columns)
+        # New observations of dyads no longer come from the recorded gatherings.
+        data.attrs = {}
+        if self.mirrored == "copies":
+            return {"data": data.iloc[np.sort(self.plan.row_source)], "mirrored": None}
+        return {"data": data}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _EventModel(EdgeModel):
+    zero_inflated: bool = False
+    overdispersed: bool = False
+    _BASE: ClassVar[str]
+
+    def _likelihood(self) -> Likelihood:
+        return LIKELIHOODS[
+            "zero-inflated " * self.zero_inflated + "overdispersed " * self.overdispersed + self._BASE
+        ]
+
+
+class BinaryModel(_EventModel):
+    """Presence or absence in sampling periods. The weight is the probability of an event in a period.
+
+    It takes the arguments of `EdgeModel`, where `effort` counts sampling periods, and these.
+
+    Parameters
+    ----------
+    zero_inflated : bool
+        Whether some rows are 0 whatever the weight.
+    overdispersed : bool
+        Whether the probability varies between a dyad's rows (beta-binomial).
+
+    Examples
+    --------
+    >>> import bison_pymc as bp
+    >>> fit = bp.BinaryModel("events", bp.from_gbi(bp.datasets.southern_women())).fit(seed=1)
+    """
+
+    _BASE = "binomial"
+
+    def _measure(
+        self, table: pd.DataFrame, response: str, edge: np.ndarray, n_edges: int
+    ) -> tuple[Rows, np.ndarray]:
+        events, effort = self._events_and_effort(table, response, whole=(True, True))
+        refuse_rows(
+            table,
+            events > effort,
+            f"Column {response!r} exceeds the number of sampling periods (effort={self.effort!r}). Name their "
+            "column with effort=, or use CountModel for counts",
+        )
+        return Rows(edge, n_edges, events, effort), effort > 0
+
+
+class CountModel(_EventModel):
+    """Counts of events. The weight is the rate of events for a unit of effort.
+
+    It takes the arguments of `EdgeModel`, where `effort` is the time watched, and these.
+
+    Parameters
+    ----------
+    zero_inflated : bool
+        Whether some rows are 0 whatever the weight.
+    overdispersed : bool
+        Whether the rate varies between a dyad's rows (negative binomial).
+    """
+
+    _BASE = "poisson"
+
+    def _measure(
+        self, table: pd.DataFrame, response: str, edge: np.ndarray, n_edges: int
+    ) -> tuple[Rows, np.ndarray]:
+        events, effort = self._events_and_effort(table, response, whole=(True, False))
+        return Rows(edge, n_edges, events, effort), effort > 0
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class DurationModel(EdgeModel):
+    """Lengths of bouts. The weight is the share of time that a dyad is engaged.
+
+    It takes the arguments of `EdgeModel` and these. Times and effort are in one unit. Observation effects
+    change the length of bouts, as in the BISoN paper.
+
+    Parameters
+    ----------
+    count : str, optional
+        For totals: the column that counts the bouts in each row's time.
+    effort_table : DataFrame or path, optional
+        For one row a bout: the time that each dyad was watched, in the column named by `effort`. It names
+        the pairs by the `dyad` columns, or by ``node_1`` and ``node_2``. It may be given as `effort` itself.
+    censored : str, optional
+        The column that marks a bout, or counts a row's bouts, whose end was not seen.
+    """
+
+    count: str | None = None
+    effort_table: Any = None
+    censored: str | None = None
+    _TABLES: ClassVar[tuple[str, ...]] = ("data", "nodes", "effort_table")
+
+    def _likelihood(self) -> Likelihood:
+        return LIKELIHOODS["bouts" if self.edges.varies else "bouts of one length"]
+
+    def _read(self, *measured: str | None) -> pd.DataFrame:
+        is_file = isinstance(self.effort, str) and self.effort.lower().endswith(
+            (".csv", ".tsv", ".txt", ".xlsx")
+        )
+        if self.effort_table is None and (is_file or isinstance(self.effort, pd.DataFrame | os.PathLike)):
+            self._set(effort_table=self.effort, effort=None)
+        if (self.count is None) == (self.effort_table is None):
+            raise ModelError(
+                "Durations need either count= (each row is a total time, with its number of bouts and its "
+                "effort) or effort_table= (each row is a bout, and that table says how long each dyad was watched)."
+            )
+        if self.count is not None:
+            given = self.effort is not None
+            table = super()._read(*measured, self.count, self.censored)
+            if not given and self.effort == 1:
+                raise ModelError(
+                    "Durations need the time that each dyad was watched: name its column with effort=."
+                )
+            return table
+        columns = [name for name in (*self._keys(), *measured, self.censored) if name]
+        self._set(
+            effort=self.effort or "effort", data=read_table(self.data, columns=columns, what="table of bouts")
+        )
+        self._set(effort_table=self._read_effort(self.effort_table))
+        # Each table's own measurements must not be taken from the other.
+        watched = self.effort_table.drop(columns=[*measured, self.censored], errors="ignore")
+        return pd.concat([self.data, watched], ignore_index=True)
+
+    def _read_effort(self, source: TableLike) -> pd.DataFrame:
+        if not isinstance(self.effort, str):
+            raise ModelError("With effort_table, effort must be the name of its column of time watched.")
+        table = read_table(source, columns=[self.effort], optional=["node_1", "node_2"], what="effort table")
+        if not any(has_column(table, name) for name in self.dyad):
+            table = table.rename(columns=dict(zip(("node_1", "node_2"), self.dyad, strict=True)))
+        return read_table(table, columns=self._keys(), what="effort table")
+
+    def _measure(
+        self, table: pd.DataFrame, response: str, edge: np.ndarray, n_edges: int
+    ) -> tuple[Rows, np.ndarray]:
+        cut = amount_column(self.data, self.censored, whole=True) if self.censored else 0
+        if self.count is None:
+            time, bouts = amount_column(self.data, response, whole=False), np.ones(len(self.data))
+            effort = np.append(0 * time, amount_column(self.effort_table, self.effort, whole=False))
+            by_edge = np.bincount(edge, effort)
+            # A dyad's bouts are counted against all of its effort, so one row carries that.
+            effort = np.where(
+                (effort > 0) & ~pd.Index(np.where(effort > 0, edge, -1)).duplicated(), by_edge[edge], 0
+            )
+            watched = by_edge[edge[: len(time)]]
+            problem = "These bouts belong to dyads with no time in the effort table; add it"
+            refuse_rows(self.data, watched == 0, problem)
+            too_long = np.bincount(edge[: len(time)], time)[edge[: len(time)]] > watched
+        else:
+            time, effort = self._events_and_effort(table, response, whole=(False, False))
+            bouts, too_long = amount_column(table, self.count, whole=True), time > effort
+            mismatch = np.where(time > 0, bouts == 0, (bouts > 1) | (bouts > 0) & (effort == 0))
+            refuse_rows(
+                table, mismatch, f"Columns {response!r} and {self.count!r} must be 0 in the same rows"
+            )
+        problem = f"The time in column {response!r} exceeds the dyad's effort; give both in the same unit"
+        refuse_rows(self.data, too_long, problem)
+        refuse_rows(self.data, cut > bouts, f"Column {self.censored!r} counts more bouts than the row holds")
+        if not time.any():
+            raise DataError(f"Column {response!r} holds no time, so bouts have no length to estimate.")
+        time, bouts, ended = np.pad([time, bouts, bouts - cut], [(0, 0), (0, len(edge) - len(time))])
+        rows = Rows(edge, n_edges, time, effort, {"bouts": bouts, "ended": ended})
+        return rows, (bouts if self.count is None else effort) > 0
+
+    def with_observations(self, rows: Rows, rng: np.random.Generator) -> Self:
+        """Return the same model on new, uncensored observations of ``plan.rows``."""
+        if self.count is not None:
+            return self.replace(**self._new_tables(rows, {self.count: rows.extra["bouts"]}), censored=None)
+        if not self.plan.observation_effects.is_empty:
+            raise ModelError("New bouts have no covariates. To simulate observation effects, model totals.")
+        row = np.repeat(np.arange(len(rows)), rows.extra["bouts"].astype(int))
+        # Given their total, exponential bouts split it as any other exponential draws would.
+        parts = rng.exponential(size=len(row))
+        lengths = (1 - 1e-12) * rows.events[row] * parts / np.bincount(row, parts)[row]
+        pairs = self.effort_table[self._keys()].iloc[self.plan.row_source[row] - len(self.data)]
+        response = str(records.checked_formula(self.formula, response=True).response)
+        return self.replace(data=pairs.assign(**{response: lengths}), censored=None)
+
+
+MODELS: dict[str, type[EdgeModel]] = {
+    kind.__name__: kind for kind in (BinaryModel, CountModel, DurationModel)
+}
+"""Every edge model, by name."""

@@ -1,0 +1,34 @@
+"""Opening saved fits."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from bison_pymc.common.errors import DataError
+from bison_pymc.common.storage import load_fit
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Open a fit that ``fit.save(path)`` wrote. Nothing in the file is run as code.
+
+    Parameters
+    ----------
+    path : str or path
+        The file.
+
+    Returns
+    -------
+    EdgeFit or a regression's fit
+        A fit that does everything that the saved one did.
+    """
+    saved = load_fit(path)
+    if saved.kind == "edges":
+        from bison_pymc.edges import EdgeFit
+
+        return EdgeFit.from_saved(saved.spec, saved.tables, saved.idata)
+    if saved.kind.endswith("_regression"):
+        from bison_pymc.regression.storage import restore
+
+        return restore(saved)
+    raise DataError(f"{path} holds a fit of the kind {saved.kind!r}; open it with ernm.load.")
