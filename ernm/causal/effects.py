@@ -1,0 +1,177 @@
+"""Effects from potential outcomes imputed by simulation (Clark and Handcock, equation 25)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bison_pymc.common.limits import require_memory
+from ernm.causal.equilibria import Equilibria, locate
+from ernm.causal.estimands import Estimator, Tallies
+from ernm.causal.kernels import tally_chain
+from ernm.causal.question import Question, Subgroup, ask, choose_variables, classes_of
+from ernm.causal.results import Effects
+from ernm.simulation import whole_number
+
+if TYPE_CHECKING:
+    from ernm.chain import Chain
+    from ernm.models import Model
+
+type Tally = Callable[[Chain, int, int, np.ndarray], None]
+"""Takes a chain, a draw and a number of networks, and adds those networks to an array of sums and counts."""
+
+DRAWS = 200
+_KNOWN_RUNS = 16
+_LEAST_PROPOSALS = 1_000_000
+_MOST_GROWTH = 32
+
+
+def effects(
+    source: Any,
+    theta: Any = None,
+    *,
+    treatment: str | None = None,
+    max_peers: int = 5,
+    weighting: str = "node",
+    ego: str | Subgroup = "untreated",
+    peers: Subgroup | None = None,
+    exposure: str = "count",
+    direction: str | None = None,
+    outcome: str | None = None,
+    positive: Any = None,
+    treated: Any = None,
+    draws: int | None = None,
+    networks: int | None = None,
+    seed: int | None = None,
+    progress: bool | None = None,
+) -> Effects:
+    """Estimate the effects of a treatment, of positive peers and of treated peers on a node's outcome.
+
+    They are causal only if conditioning in the model's equilibrium equals intervening on it.
+
+    Parameters
+    ----------
+    source : fit, point estimate or model
+        An ERNM or MRF; ``fit.effects(...)`` and ``model.effects(theta, ...)`` fill this in.
+    theta : array_like, optional
+        With a model: its coefficients, or a (draw, term) array of them.
+    treatment : str, optional
+        An attribute with two levels. Without it, only the effects of peers' outcomes are given.
+    max_peers : int
+        The most exposed peers to compare with none; with ``exposure="share"``, the number of bands.
+    weighting : {"node", "pooled"}
+        "node" compares each ego with itself and averages the differences. "pooled" compares all the egos
+        at one exposure with all those at another, as the paper's tables did; that confounds the effect
+        with whatever else tells those egos apart.
+    ego : {"untreated", "treated", "all"} or dict
+        Whose outcomes count: by own treatment, or by fixed attributes as in ``{"grade": [9, 10]}``. The
+        main effect always covers the treated and the untreated.
+    peers : dict, optional
+        Only peers with these levels of fixed attributes count as exposure.
+    exposure : {"count", "share"}
+        The number of exposed peers, or their share of the ego's peers (isolates are then left out).
+    direction : {"out", "in", "both"}, optional
+        In a directed network, whose ties make a peer. The default is those that the ego sends.
+    outcome : str, optional
+        Which random attribute is the outcome, where there are several.
+    positive, treated : optional
+        The level that counts as a positive outcome, and as treated. The default is the later of two.
+    draws : int, optional
+        Posterior draws to use; 200 by default.
+    networks : int, optional
+        Networks to simulate for each draw. By default, enough to bring the simulation noise under a fifth
+        of each posterior sd, or under 0.003 at known parameters.
+    seed : int, optional
+        Seed of the simulation.
+    progress : bool, optional
+        Whether to show a progress bar.
+
+    Returns
+    -------
+    Effects
+        With rows ``main``, ``peer_outcome[k]`` and ``peer_treatment[k]``.
+    """
+    equilibria = Equilibria(source, theta, draws=draws, default_draws=DRAWS, seed=seed, progress=progress)
+    model = equilibria.model
+    effect, cause = choose_variables(model, outcome, positive, treatment, treated)
+    question = ask(
+        model.network,
+        effect,
+        cause,
+        random=model.outcomes,
+        max_peers=max_peers,
+        weighting=weighting,
+        ego=ego,
+        peers=peers,
+        exposure=exposure,
+        direction=direction,
+    )
+    classes = exchangeable_classes(model, [question.exposures.peers])
+    switch = cause is not None and not question.pooled
+    width = len(model.attributes[effect.name].levels)
+
+    def tally(chain: Chain, _: int, count: int, out: np.ndarray) -> None:
+        rows = locate(chain, question.outcome), locate(chain, cause)
+        tally_chain(
+            chain, count, equilibria.thin, *rows, switch, question.exposures, classes, np.empty(width), out
+        )
+
+    switchable = [cause.name] if cause and cause.name not in model.outcomes else []
+    return impute(equilibria, question, classes, tally, switchable, networks, equilibria.thetas)
+
+
+def impute(
+    equilibria: Equilibria,
+    question: Question,
+    classes: np.ndarray,
+    tally: Tally,
+    switchable: Sequence[str],
+    networks: int | None,
+    thetas: np.ndarray,
+) -> Effects:
+    """Tally independent runs at each draw, whose differences measure the noise, until that is small.
+
+    `thetas` holds every coefficient on which a draw's effects depend.
+    """
+    runs = _KNOWN_RUNS if equilibria.known else 2
+    shape = (len(equilibria.thetas), runs, 2, classes.max() + 1, question.cells)
+    require_memory(40 * math.prod(shape), "these effects", "Lower draws= or max_peers=.")
+
+    def simulate(count: int, earlier: Tallies | None) -> Tallies:
+        totals = np.zeros(shape)
+
+        def work(chain: Chain, draw: int, run: int) -> None:
+            chain.run(max(equilibria.burn, count * equilibria.thin // 8))
+            tally(chain, draw, count, totals[draw, run])
+
+        equilibria.visit(work, runs, "Effects", switchable=switchable)
+        tallies = Tallies(totals[:, :, 0], totals[:, :, 1], count, classes)
+        return tallies + earlier if earlier else tallies
+
+    def judge(tallies: Tallies) -> tuple[np.ndarray, np.ndarray]:
+        return Estimator(tallies, question.contrasts, question.pooled, thetas).estimate(question.egos)[:2]
+
+    if networks is None:
+        first = math.ceil(max(equilibria.burn, _LEAST_PROPOSALS / math.prod(shape[:2])) / equilibria.thin)
+        labels = [contrast.label for contrast in question.contrasts]
+        tallies = equilibria.refine(simulate, judge, labels, first, _MOST_GROWTH * first)
+    else:
+        tallies = simulate(math.ceil(whole_number("networks", networks, 1) / runs), None)
+    return Effects(question, Estimator(tallies, question.contrasts, question.pooled, thetas))
+
+
+def exchangeable_classes(model: Model, columns: Sequence[np.ndarray]) -> np.ndarray:
+    """Group the nodes that neither the model nor these further columns can tell apart.
+
+    Such nodes have the same effects, so each lends its simulated exposures to the others.
+    """
+    # Dyad covariates, fixed dyads and users' own terms can single out a node without any attribute.
+    hooks = [hook for term in model.terms for hook in (term.tie_change, term.node_change) if hook]
+    built_in = all(hook.function.__module__.startswith("ernm.") for hook in hooks)
+    if not (model.random_ties and built_in) or model.network.dyad_covariates or len(model.constraints.fixed):
+        return np.arange(model.network.n)
+    fixed = [found.codes for name, found in model.attributes.items() if name not in model.outcomes]
+    return classes_of([*fixed, model.constraints.blocks, *columns])

@@ -1,0 +1,220 @@
+"""Kernels that run a network chain and add up potential outcomes as it goes.
+
+They add P(outcome | the rest) and not the outcome itself, which has the same mean and far less noise.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ernm.engine.changes import level_probabilities, set_level
+from ernm.engine.compiling import inline, kernel
+from ernm.engine.graph import has_tie, neighbours
+from ernm.engine.sampler import advance
+from ernm.engine.state import State
+
+type Level = tuple[int, int]
+"""A row of the chain's attributes, and one level in it. The row is -1 for no attribute."""
+
+UNTREATED, TREATED, FIRST_EXPOSURE = 0, 1, 2
+"""The cells of a tally: the ego's own treatment, then exposures to outcomes, then to treatments."""
+
+CHANCE, DEGREE, ISOLATED, CONCORDANT = range(4)
+"""What `settle` averages for each node."""
+
+_STATES_A_SWITCH = 8
+
+
+class Exposures(NamedTuple):
+    """The rules by which a kernel sorts nodes into cells."""
+
+    max_peers: int
+    as_share: bool
+    follows_out: bool
+    follows_in: bool
+    takes_untreated: bool
+    takes_treated: bool
+    peers: np.ndarray
+
+
+class Regression(NamedTuple):
+    """Log odds of each node with no treatment and no exposed peer, and what each of those adds."""
+
+    baseline: np.ndarray
+    own: float
+    positive: float
+    treated: float
+    rules: Exposures
+
+
+@inline
+def _has(state: State, level: Level, node: int) -> bool:
+    return level[0] >= 0 and state.levels[level[0], node] == level[1]
+
+
+@inline
+def _chance(state: State, outcome: Level, node: int, scratch: np.ndarray) -> float:
+    level_probabilities(state, outcome[0], node, scratch)
+    return scratch[outcome[1]]
+
+
+@inline
+def _exposure(
+    state: State, ego: int, outcome: Level, treatment: Level, rules: Exposures
+) -> tuple[int, int, int]:
+    """Count the ego's peers, and those of the chosen subgroup who are positive and who are treated."""
+    everyone = positive = treated = 0
+    for incoming in range(0 if rules.follows_out else 1, 2 if rules.follows_in else 1):
+        for peer in neighbours(state, ego + incoming * state.inward):
+            if incoming and rules.follows_out and has_tie(state, ego, peer):
+                continue
+            everyone += 1
+            if rules.peers[peer]:
+                positive += _has(state, outcome, peer)
+                treated += _has(state, treatment, peer)
+    return everyone, positive, treated
+
+
+@inline
+def _add(tally: np.ndarray, group: int, cell: int, chance: float, weight: int) -> None:
+    tally[0, group, cell] += weight * chance
+    tally[1, group, cell] += weight
+
+
+@inline
+def _add_exposed(
+    tally: np.ndarray,
+    group: int,
+    chance: float,
+    is_treated: bool,
+    peers: tuple[int, int, int],
+    rules: Exposures,
+) -> None:
+    if not (rules.takes_treated if is_treated else rules.takes_untreated) or (
+        rules.as_share and peers[0] == 0
+    ):
+        return
+    width = rules.max_peers + 1
+    for block in range((tally.shape[2] - FIRST_EXPOSURE) // width):
+        k = peers[1 + block]
+        if rules.as_share:
+            k = (k * rules.max_peers + peers[0] - 1) // peers[0]
+        if k < width:
+            _add(tally, group, FIRST_EXPOSURE + block * width + k, chance, 1)
+
+
+@kernel
+def tally_chain(
+    state: State,
+    networks: int,
+    thin: int,
+    outcome: Level,
+    treatment: Level,
+    switch: bool,
+    rules: Exposures,
+    classes: np.ndarray,
+    scratch: np.ndarray,
+    tally: np.ndarray,
+) -> None:
+    """Add `networks` states to `tally`, shaped (sums and counts, class, cell).
+
+    With `switch`, each node is also tallied under the treatment that it does not have. That is slow and
+    varies little between states, so one state stands for several.
+    """
+    for index in range(networks):
+        advance(state, thin)
+        weight = min(_STATES_A_SWITCH, networks - index) if index % _STATES_A_SWITCH == 0 else 0
+        for ego in range(state.n):
+            chance, is_treated = _chance(state, outcome, ego, scratch), _has(state, treatment, ego)
+            peers = _exposure(state, ego, outcome, treatment, rules)
+            _add_exposed(tally, classes[ego], chance, is_treated, peers, rules)
+            arm = TREATED if is_treated else UNTREATED
+            _add(tally, classes[ego], arm, chance, weight if switch else 1)
+            if switch and weight:
+                own = state.levels[treatment[0], ego]
+                set_level(state, treatment[0], ego, 1 - own)
+                _add(tally, classes[ego], 1 - arm, _chance(state, outcome, ego, scratch), weight)
+                set_level(state, treatment[0], ego, own)
+
+
+@kernel
+def count_peers(state: State, outcome: Level, treatment: Level, rules: Exposures, out: np.ndarray) -> None:
+    """Write each node's numbers of positive and of treated peers."""
+    for ego in range(state.n):
+        _, out[ego, 0], out[ego, 1] = _exposure(state, ego, outcome, treatment, rules)
+
+
+@kernel
+def tally_regression(
+    state: State,
+    networks: int,
+    thin: int,
+    outcome: Level,
+    treatment: Level,
+    switch: bool,
+    rules: Exposures,
+    classes: np.ndarray,
+    regression: Regression,
+    tally: np.ndarray,
+) -> None:
+    """Do as `tally_chain`, with the chances that a logistic regression predicts from the chain's ties."""
+    for _ in range(networks):
+        advance(state, thin)
+        for ego in range(state.n):
+            _, positive, treated = _exposure(state, ego, outcome, treatment, regression.rules)
+            log_odds = (
+                regression.baseline[ego] + positive * regression.positive + treated * regression.treated
+            )
+            is_treated = _has(state, treatment, ego)
+            for arm in (UNTREATED, TREATED):
+                chance = 1 / (1 + math.exp(-log_odds - arm * regression.own))
+                if switch or arm == is_treated:
+                    _add(tally, classes[ego], arm, chance, 1)
+                if arm == is_treated:
+                    peers = _exposure(state, ego, outcome, treatment, rules)
+                    _add_exposed(tally, classes[ego], chance, is_treated, peers, rules)
+
+
+@kernel
+def settle(
+    state: State,
+    assignments: np.ndarray,
+    burn: int,
+    networks: int,
+    thin: int,
+    outcome: Level,
+    treatment: Level,
+    scratch: np.ndarray,
+    means: np.ndarray,
+) -> None:
+    """Apply each row of `assignments` in turn, and fill `means`, shaped (assignment, measure, node)."""
+    for run in range(len(assignments)):
+        for node in range(state.n):
+            if _has(state, treatment, node) != assignments[run, node]:
+                set_level(state, treatment[0], node, 1 - state.levels[treatment[0], node])
+        advance(state, burn)
+        for _ in range(networks):
+            advance(state, thin)
+            for node in range(state.n):
+                means[run, CHANCE, node] += _chance(state, outcome, node, scratch) / networks
+                degree = state.degree[node] + (state.degree[state.inward + node] if state.directed else 0)
+                means[run, DEGREE, node] += degree / networks
+                means[run, ISOLATED, node] += (degree == 0) / networks
+                for peer in neighbours(state, node):
+                    alike = state.levels[outcome[0], peer] == state.levels[outcome[0], node]
+                    means[run, CONCORDANT, node] += alike * (2 if state.directed else 1) / networks
+
+
+@kernel
+def alternate(state: State, steps: int) -> None:
+    """Take steps of one outcome move and then one tie move."""
+    share = state.node_share
+    for _ in range(steps):
+        if share > 0:
+            state.node_share = 1.0
+            advance(state, 1)
+        if share < 1:
+            state.node_share = 0.0
+            advance(state, 1)
+    state.node_share = share

@@ -1,0 +1,252 @@
+"""What an effect is of, on what, and among whom."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from bison_pymc.common.errors import DataError, ModelError, listed, unknown
+from bison_pymc.common.limits import require_at_most
+from bison_pymc.common.tables import label_text
+from ernm.causal.estimands import Contrast
+from ernm.causal.kernels import FIRST_EXPOSURE, TREATED, UNTREATED, Exposures
+from ernm.simulation import whole_number
+
+if TYPE_CHECKING:
+    from ernm.attributes import Attribute
+    from ernm.models import Model
+    from ernm.network import Network
+
+type Subgroup = Mapping[str, Any]
+
+_EGO_TREATMENTS = {"untreated": (True, False), "treated": (False, True), "all": (True, True)}
+_DIRECTIONS = {"out": (True, False), "in": (False, True), "both": (True, True)}
+MAX_PEERS = 100
+
+
+class Indicator(NamedTuple):
+    """One level of a node attribute."""
+
+    name: str
+    level: str
+
+    def __str__(self) -> str:
+        return f"{self.name} = {self.level}"
+
+
+@dataclass(frozen=True)
+class Question:
+    """The checked arguments of `effects`."""
+
+    network: Network
+    random: Collection[str]
+    outcome: Indicator
+    treatment: Indicator | None
+    pooled: bool
+    egos: np.ndarray
+    exposures: Exposures
+    description: str
+
+    @property
+    def cells(self) -> int:
+        """The number of cells in a tally."""
+        return FIRST_EXPOSURE + (self.exposures.max_peers + 1) * (2 if self.treatment else 1)
+
+    @property
+    def contrasts(self) -> list[Contrast]:
+        """The effects to report, each against no exposure."""
+        most = self.exposures.max_peers
+        found = [Contrast("main", "", TREATED, UNTREATED)] if self.treatment else []
+        for block, kind in enumerate(["peer_outcome", "peer_treatment"][: 2 if self.treatment else 1]):
+            none = FIRST_EXPOSURE + block * (most + 1)
+            for k in range(1, most + 1):
+                share = f"{100 * (k - 1) / most:.0f}-{100 * k / most:.0f}%"
+                found.append(Contrast(kind, share if self.exposures.as_share else str(k), none + k, none))
+        return found
+
+
+def ask(
+    network: Network,
+    outcome: Indicator,
+    treatment: Indicator | None,
+    *,
+    random: Collection[str],
+    max_peers: int = 5,
+    weighting: str = "node",
+    ego: str | Subgroup = "untreated",
+    peers: Subgroup | None = None,
+    exposure: str = "count",
+    direction: str | None = None,
+) -> Question:
+    """Check the arguments that say which effects are wanted."""
+    max_peers = whole_number("max_peers", max_peers, 1)
+    require_at_most(max_peers, MAX_PEERS, "exposed peers", "Lower max_peers, or use exposure='share'.")
+    require_choice("weighting", weighting, ["node", "pooled"])
+    require_choice("exposure", exposure, ["count", "share"])
+    status, egos = _egos(network, ego, treatment)
+    others = _subgroup(network, peers, "peers")
+    if moving := [name for name in random if name in egos | others]:
+        raise ModelError(
+            f"{listed(moving)} changes between simulated networks, so it cannot choose egos or peers."
+        )
+    rules = Exposures(
+        max_peers,
+        exposure == "share",
+        *follows(network, direction),
+        *_EGO_TREATMENTS[status],
+        select(network, others, "peers"),
+    )
+    parts = [
+        f"Effects on P({outcome})",
+        f"treatment {treatment}; {status} egos" if treatment else "",
+        *(
+            f"{who} with {name} {listed(levels)}"
+            for who, group in [("egos", egos), ("peers", others)]
+            for name, levels in group.items()
+        ),
+        f"direction {direction or 'out'}" if network.directed else "",
+        f"weighting {weighting}",
+    ]
+    description = "; ".join(filter(None, parts))
+    return Question(
+        network,
+        random,
+        outcome,
+        treatment,
+        weighting == "pooled",
+        select(network, egos, "ego"),
+        rules,
+        description,
+    )
+
+
+def _egos(
+    network: Network, ego: str | Subgroup, treatment: Indicator | None
+) -> tuple[str, dict[str, list[str]]]:
+    """Separate the ego's own treatment from its subgroup, since the main effect needs both arms."""
+    if not isinstance(ego, Mapping):
+        require_choice("ego", ego, _EGO_TREATMENTS)
+        if ego == "treated" and treatment is None:
+            raise ModelError("ego='treated' needs a treatment: name its attribute in treatment=.")
+        return ego, {}
+    subgroup = _subgroup(network, ego, "ego")
+    if treatment and len(arms := set(subgroup.pop(treatment.name, ()))) == 1:
+        return "treated" if treatment.level in arms else "untreated", subgroup
+    return "all", subgroup
+
+
+def follows(network: Network, direction: str | None) -> tuple[bool, bool]:
+    """Say whether an ego's peers are those at the end of its outgoing ties, and of its incoming ones."""
+    if direction is not None and not network.directed:
+        raise ModelError("direction= applies only to directed networks; leave it out.")
+    require_choice("direction", direction or "out", _DIRECTIONS)
+    return _DIRECTIONS[direction or "out"]
+
+
+def choose_variables(
+    model: Model, outcome: str | None, positive: Any, treatment: str | None, treated: Any
+) -> tuple[Indicator, Indicator | None]:
+    """Find the outcome and the treatment in a model, with the levels that count as positive and treated."""
+    if not model.outcomes:
+        raise ModelError(
+            "This model holds every attribute fixed, so it has no outcome to affect. "
+            "Use ERNM or MRF with outcome=, or Logistic with ties= this model."
+        )
+    outcome, treatment = (name and model.network.attribute(name).name for name in (outcome, treatment))
+    if outcome is None:
+        outcome, *others = [name for name in model.outcomes if name != treatment] or model.outcomes
+        if others:
+            raise ModelError(
+                f"The model has several outcomes ({listed([outcome, *others])}); name one in outcome=."
+            )
+    require_choice("outcome", outcome, model.outcomes)
+    if treatment is not None and treatment not in model.attributes:
+        raise ModelError(
+            f"No term of the model uses {treatment!r}, so the model assumes that it has no effect. Add terms "
+            f"such as logistic({outcome}, {treatment}) and logistic_neighbors({outcome}, {treatment})."
+        )
+    return indicators(model.attributes[outcome], positive, model.attributes.get(treatment or ""), treated)
+
+
+def indicators(
+    outcome: Attribute, positive: Any, treatment: Attribute | None, treated: Any
+) -> tuple[Indicator, Indicator | None]:
+    """Pick the level of the outcome that counts as positive, and that of the treatment."""
+    if treatment is None:
+        if treated is not None:
+            raise ModelError("treated= needs treatment=, the attribute that has that level.")
+        return _indicator(outcome, positive, "positive"), None
+    if treatment.name == outcome.name:
+        raise ModelError(
+            f"{outcome.name!r} cannot be both the outcome and the treatment; leave treatment= out."
+        )
+    if len(treatment.levels) != 2:
+        raise DataError(
+            f"A treatment has two levels, but {treatment.name!r} has {listed(treatment.levels)}. "
+            "Add a 0/1 column with Network.with_attribute and put that in the model."
+        )
+    return _indicator(outcome, positive, "positive"), _indicator(treatment, treated, "treated")
+
+
+def select(network: Network, subgroup: Mapping[str, list[str]], argument: str) -> np.ndarray:
+    """Mark the nodes that have one of the listed levels of every listed attribute."""
+    chosen = np.ones(network.n, dtype=bool)
+    for name, levels in subgroup.items():
+        chosen &= np.isin(network.attribute(name).levels, levels)[complete_codes(network, name)]
+    if not chosen.any():
+        raise DataError(f"No node matches {argument}={subgroup}.")
+    return chosen
+
+
+def complete_codes(network: Network, name: str) -> np.ndarray:
+    """Return each node's level of an attribute that must have no missing value."""
+    codes = network.attribute(name).codes
+    if (codes < 0).any():
+        raise DataError(
+            f"{name!r} is missing for nodes {listed(network.ids[codes < 0])}, and is needed for all of them "
+            "here. Fill it in, or give those nodes a level of their own."
+        )
+    return codes
+
+
+def classes_of(columns: Iterable[np.ndarray]) -> np.ndarray:
+    """Give one number to the nodes that agree in every column."""
+    return np.unique(np.column_stack(list(columns)), axis=0, return_inverse=True)[1].ravel()
+
+
+def require_choice(argument: str, value: Any, choices: Collection[str]) -> None:
+    """Refuse a value that is not among the choices."""
+    if not isinstance(value, str) or value not in choices:
+        raise ModelError(unknown(argument, value, choices))
+
+
+def _indicator(attribute: Attribute, level: Any, argument: str) -> Indicator:
+    if level is None and len(attribute.levels) != 2:
+        raise ModelError(
+            f"{attribute.name!r} has the levels {listed(attribute.levels)}; name one in {argument}=."
+        )
+    level = attribute.levels[1] if level is None else _level(attribute, level)
+    return Indicator(attribute.name, level)
+
+
+def _subgroup(network: Network, given: Any, argument: str) -> dict[str, list[str]]:
+    """Spell a subgroup's attributes and levels as the network does."""
+    if given is not None and not isinstance(given, Mapping):
+        raise ModelError(f"{argument} must map attributes to levels, as in {{'grade': [9, 10]}}.")
+    found = {}
+    for name, levels in (given or {}).items():
+        attribute, several = (
+            network.attribute(name),
+            isinstance(levels, Iterable) and not isinstance(levels, str),
+        )
+        found[attribute.name] = [_level(attribute, level) for level in (levels if several else [levels])]
+    return found
+
+
+def _level(attribute: Attribute, level: Any) -> str:
+    text = label_text(int(level) if isinstance(level, bool | np.bool_) else level)
+    require_choice(f"level of {attribute.name}", text, attribute.levels)
+    return text

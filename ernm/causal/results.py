@@ -1,0 +1,126 @@
+"""Effects of treatments and of peers, as posterior draws."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bison_pymc.common.errors import ModelError
+from bison_pymc.common.summaries import SUMMARY_COLUMNS, describe, summary_probabilities
+from ernm.causal.estimands import Contrast, Estimates, Estimator
+from ernm.causal.question import Question, complete_codes
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from xarray import DataArray
+
+
+class Effects:
+    """The main effect of a treatment, and the effects of having exposed peers, in probability units."""
+
+    def __init__(self, question: Question, estimator: Estimator) -> None:
+        self.question = question
+        self._estimator = estimator
+
+    def __repr__(self) -> str:
+        return f"{self.question.description}\n{self.summary().round(3)}"
+
+    @property
+    def contrasts(self) -> Sequence[Contrast]:
+        """The effects, in the order of the summary's rows."""
+        return self._estimator.contrasts
+
+    @property
+    def draws(self) -> DataArray:
+        """The posterior draws, shaped (draw, term); NaN where a draw has no estimate."""
+        from xarray import DataArray
+
+        return DataArray(self._estimates.draws, dims=("draw", "term"), coords={"term": list(self._index)})
+
+    def summary(self, prob: float = 0.95, by: str | None = None) -> pd.DataFrame:
+        """Summarise each effect.
+
+        Parameters
+        ----------
+        prob : float
+            Probability of the equal-tailed interval.
+        by : str, optional
+            A fixed node attribute; the effects are then given among the egos at each of its levels.
+
+        Returns
+        -------
+        DataFrame
+            ``mean, sd, median, lower, upper`` of the posterior (at known parameters the sd is 0);
+            ``mc_error``, the simulation noise in one draw; ``support``, the mean number of egos that a
+            simulated network has at the rarer of the two exposures compared; ``nodes``, the egos averaged
+            over; and ``estimable``, which is False, beside NaN estimates, where these are too few.
+        """
+        if by is None:
+            return self._table(self._estimates, prob)
+        question = self.question
+        if by in question.random:
+            raise ModelError(f"{by!r} changes between simulated networks, so it cannot divide the egos.")
+        codes, levels = complete_codes(question.network, by), question.network.attribute(by).levels
+        tables = {
+            levels[code]: self._table(self._estimator.estimate(question.egos & (codes == code)), prob)
+            for code in np.unique(codes[question.egos])
+        }
+        return pd.concat(tables, names=[by])
+
+    def marginal(self) -> Effects:
+        """Return the effects of one more exposed peer: row ``[k]`` compares k peers with k − 1."""
+        steps = [step._replace(reference=step.cell - 1) for step in self.question.contrasts if step.exposure]
+        question = replace(self.question, description=f"{self.question.description}; each against one fewer")
+        return Effects(question, replace(self._estimator, contrasts=steps))
+
+    def nodes(self, prob: float = 0.95) -> pd.DataFrame:
+        """Summarise each ego's own effects, by ``id`` and ``term``, where it reached them."""
+        if self.question.pooled:
+            raise ModelError("Pooled effects belong to no one node; use weighting='node'.")
+        draws = self._estimator.by_class()
+        rows = describe_known(draws.reshape(len(draws), -1), prob).reshape(*draws.shape[1:], -1)
+        egos = self.question.egos
+        index = pd.MultiIndex.from_product(
+            [self.question.network.ids[egos], self._index], names=["id", "term"]
+        )
+        own = rows[self._estimator.tallies.classes[egos]].reshape(len(index), -1)
+        return pd.DataFrame(own, index=index, columns=SUMMARY_COLUMNS).dropna()
+
+    def plot(self, *, ax: Axes | None = None, **options: Any) -> Axes:
+        """Plot each effect with its interval against the exposure; see `ernm.plots.plot_effects`."""
+        from ernm.plots import plot_effects
+
+        return plot_effects(self, ax=ax, **options)
+
+    @cached_property
+    def _estimates(self) -> Estimates:
+        return self._estimator.estimate(self.question.egos)
+
+    @property
+    def _index(self) -> pd.Index:
+        return pd.Index([contrast.label for contrast in self.contrasts], name="term")
+
+    def _table(self, estimates: Estimates, prob: float) -> pd.DataFrame:
+        table = pd.DataFrame(describe_known(estimates.draws, prob), self._index, SUMMARY_COLUMNS)
+        return table.assign(
+            mc_error=np.where(estimates.estimable, estimates.mc_error, np.nan),
+            support=estimates.support,
+            nodes=estimates.nodes,
+            estimable=estimates.estimable,
+        )
+
+
+def describe_known(draws: np.ndarray, prob: float) -> np.ndarray:
+    """Do as `describe`, over the draws of each quantity that are not NaN."""
+    summary_probabilities(prob)
+    known = np.isfinite(draws)
+    rows = describe(draws, prob)
+    for column in np.flatnonzero(known.any(axis=0) & ~known.all(axis=0)):
+        rows[column] = describe(draws[known[:, column], column, None], prob)
+    rows[~known.any(axis=0)] = np.nan
+    return rows

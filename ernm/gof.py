@@ -1,0 +1,157 @@
+"""Goodness of fit: the data beside networks simulated from the model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bison_pymc.common.summaries import SUMMARY_COLUMNS
+from ernm.causal.equilibria import Equilibria
+from ernm.causal.results import describe_known
+from ernm.census import Census, Outcome, outcome_census, tie_census
+from ernm.simulation import whole_number
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import FigureBase
+
+    from ernm.chain import Chain
+    from ernm.models import Model
+
+DRAWS = 200
+_KNOWN_CHAINS = 4
+_FILLING_SWEEPS = 10
+
+
+class GoodnessOfFit:
+    """Statistics of the data and of simulated networks.
+
+    Attributes
+    ----------
+    simulated : DataFrame
+        A row for each simulated network; the columns are indexed by ``statistic`` and ``value``.
+    observed : DataFrame
+        The same for the data. Where ties or outcomes are missing or uncertain, each row fills them in
+        at the parameters of the same row of `simulated`; otherwise there is one row.
+    """
+
+    def __init__(self, observed: Sequence[Census], simulated: Sequence[Census]) -> None:
+        censuses = [*observed, *simulated]
+        table = pd.concat(
+            {name: _stack(name, [census[name] for census in censuses]) for name in censuses[0]},
+            axis=1,
+            names=["statistic", "value"],
+        )
+        self.observed = table.iloc[: len(observed)]
+        self.simulated = table.iloc[len(observed) :].reset_index(drop=True)
+
+    def __repr__(self) -> str:
+        table = self.summary().dropna(subset="p_value")
+        outside = table[table["p_value"] < 0.05]
+        heading = f"{len(outside)} of {len(table)} values have p < 0.05 in {len(self.simulated)} simulations"
+        return f"{heading}\n{outside.round(3)}" if len(outside) else heading
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """Summarise the simulations beside the ``observed`` value, by ``statistic`` and ``value``.
+
+        ``p_value`` is twice the share of simulations at or beyond the observed value on its rarer side.
+        """
+        simulated, observed = self.simulated.to_numpy(), self.observed.to_numpy()
+        table = pd.DataFrame(describe_known(simulated, prob), self.simulated.columns, SUMMARY_COLUMNS)
+        table.insert(0, "observed", self.observed.mean())
+        gaps = pd.DataFrame(simulated - observed).round(6)
+        tails = np.minimum((gaps >= 0).sum(), (gaps <= 0).sum()) / gaps.count()
+        return table.assign(p_value=np.minimum(1, 2 * tails.to_numpy()))
+
+    def plot(
+        self, statistics: str | Sequence[str] | None = None, *, ax: Axes | None = None, **options: Any
+    ) -> FigureBase:
+        """Plot a panel for each statistic; see `ernm.plots.plot_gof`."""
+        from ernm.plots import plot_gof
+
+        return plot_gof(self, statistics, ax=ax, **options)
+
+
+def gof(
+    source: Any,
+    theta: Any = None,
+    *,
+    draws: int = DRAWS,
+    seed: int | None = None,
+    progress: bool | None = None,
+) -> GoodnessOfFit:
+    """Compare the data with networks simulated from the posterior, or at given coefficients.
+
+    The statistics are the model's own; where ties are random, the distributions of degree, shared
+    partners and geodesic distance; and where outcomes are, degree by outcome and the shares of nodes, ties
+    and triads that are all positive.
+
+    Parameters
+    ----------
+    source : fit, point estimate or model
+        ``fit.gof(...)`` fills this in.
+    theta : array_like, optional
+        With a model: its coefficients, or a (draw, term) array of them.
+    draws : int
+        How many networks to simulate, each at another posterior draw.
+    seed : int, optional
+        Seed of the simulation.
+    progress : bool, optional
+        Whether to show a progress bar.
+
+    Returns
+    -------
+    GoodnessOfFit
+    """
+    draws = whole_number("draws", draws, 2)
+    equilibria = Equilibria(source, theta, draws=None, default_draws=draws, seed=seed, progress=progress)
+    model = equilibria.model
+    chains = _KNOWN_CHAINS if equilibria.known else 1
+    each = math.ceil(draws / (chains * len(equilibria.thetas)))
+
+    def collect(description: str, burn: int, thin: int, conditional: bool) -> list[Census]:
+        found: dict[tuple[int, int, int], Census] = {}
+
+        def work(chain: Chain, draw: int, run: int) -> None:
+            chain.run(burn)
+            for repeat in range(each):
+                chain.run(thin)
+                found[repeat, draw, run] = _census(model, chain)
+
+        equilibria.visit(work, chains, description, conditional=conditional)
+        return [found[key] for key in sorted(found)[:draws]]
+
+    simulated = collect("Simulating", equilibria.burn, int(3 * equilibria.time), conditional=False)
+    if model.n_latent:
+        return GoodnessOfFit(
+            collect("Filling in", 0, _FILLING_SWEEPS * model.n_latent, conditional=True), simulated
+        )
+    return GoodnessOfFit([_census(model, model.chain(equilibria.thetas[0]))], simulated)
+
+
+def _census(model: Model, chain: Chain) -> Census:
+    network, ties = model.network, chain.ties[: chain.n_ties]
+    outcomes = {
+        name: Outcome(model.attributes[name].levels, chain.levels[chain.index(name)])
+        for name in model.outcomes
+    }
+    return {
+        **(tie_census(network.n, ties, network.directed) if model.random_ties else {}),
+        **outcome_census(network.n, ties, outcomes),
+        "model": dict(zip(model.columns, chain.statistics.tolist(), strict=True)),
+    }
+
+
+def _stack(name: str, values: list[Any]) -> pd.DataFrame:
+    """Put one statistic of every network into a table, padding counts with zeros."""
+    if isinstance(values[0], dict):
+        return pd.DataFrame(values)
+    counts = np.zeros((len(values), max(map(len, values))))
+    for row, found in zip(counts, values, strict=True):
+        row[: len(found)] = found
+    table = pd.DataFrame(counts).rename(columns=str)
+    return table.iloc[:, 1:].assign(unreachable=table["0"]) if name == "geodesic" else table

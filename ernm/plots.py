@@ -1,0 +1,239 @@
+"""Plots of effects, policies, fit checks and trajectories."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import MaxNLocator
+
+from bison_pymc.common.text import plot_text
+from ernm.causal.question import require_choice
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import FigureBase
+
+    from ernm.causal.comparison import Comparison
+    from ernm.causal.policy import Policies
+    from ernm.causal.process import Trajectory
+    from ernm.causal.results import Effects
+    from ernm.gof import GoodnessOfFit
+
+_KINDS = {"main": "own treatment", "peer_outcome": "positive peers", "peer_treatment": "treated peers"}
+_COUNTED = {"shared_partners": "ties", "geodesic": "pairs"}
+_MARKERS = "osD^vP"
+
+
+def plot_effects(
+    effects: Effects, *, by: str | None = None, prob: float = 0.95, ax: Axes | None = None
+) -> Axes:
+    """Plot each effect and its interval against the exposure.
+
+    Parameters
+    ----------
+    effects : Effects
+        The effects.
+    by : str, optional
+        A fixed attribute, to draw a line for the egos at each of its levels.
+    prob : float
+        Probability of the intervals.
+    ax : Axes, optional
+        Where to draw.
+    """
+    summary = effects.summary(prob, by=by)
+    groups = (
+        {"": summary}
+        if by is None
+        else {f", {by} {k}": v.droplevel(0) for k, v in summary.groupby(level=0, sort=False)}
+    )
+    kinds = dict.fromkeys(contrast.kind for contrast in effects.contrasts)
+    series = {
+        _KINDS[kind] + name: _of_kind(effects, table, kind)
+        for kind in kinds
+        for name, table in groups.items()
+    }
+    return _intervals(series, _exposure_label(effects, "exposed peers"), _effect_label(effects), ax)
+
+
+def plot_comparison(
+    comparison: Comparison, *, kind: str = "peer_outcome", prob: float = 0.95, ax: Axes | None = None
+) -> Axes:
+    """Plot one kind of effect under each model.
+
+    Parameters
+    ----------
+    comparison : Comparison
+        From `compare_effects`.
+    kind : {"peer_outcome", "peer_treatment", "main"}
+        Which effects.
+    prob : float
+        Probability of the intervals.
+    ax : Axes, optional
+        Where to draw.
+    """
+    first = next(iter(comparison.effects.values()))
+    require_choice("kind of effect", kind, dict.fromkeys(contrast.kind for contrast in first.contrasts))
+    series = {name: _of_kind(found, found.summary(prob), kind) for name, found in comparison.effects.items()}
+    return _intervals(
+        series, "" if kind == "main" else _exposure_label(first, _KINDS[kind]), _effect_label(first), ax
+    )
+
+
+def plot_policies(
+    policies: Policies,
+    *,
+    terms: Sequence[str] = ("overall", "direct", "spillover"),
+    prob: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot what each policy would change.
+
+    Parameters
+    ----------
+    policies : Policies
+        From `policy`.
+    terms : sequence of str
+        Which of the summary's terms to show.
+    prob : float
+        Probability of the intervals.
+    ax : Axes, optional
+        Where to draw.
+    """
+    summary = policies.summary(prob).reset_index("term")
+    names = [terms] if isinstance(terms, str) else terms
+    for term in names:
+        require_choice("term", term, policies.terms)
+    series = {term: summary[summary["term"] == term].reindex(list(policies.coverage)) for term in names}
+    return _intervals(series, "nodes treated", "change from treating nobody", ax)
+
+
+def plot_gof(
+    check: GoodnessOfFit,
+    statistics: str | Sequence[str] | None = None,
+    *,
+    prob: float = 0.95,
+    ax: Axes | None = None,
+) -> FigureBase:
+    """Plot the observed statistics over the range of the simulated ones.
+
+    Parameters
+    ----------
+    check : GoodnessOfFit
+        From `gof`.
+    statistics : str or sequence of str, optional
+        Which statistics to show; by default, all.
+    prob : float
+        Share of the simulations that the bars cover.
+    ax : Axes, optional
+        Where to draw; it is divided if there are several panels.
+    """
+    summary = check.summary(prob)
+    tables = {name: table.droplevel(0) for name, table in summary.groupby(level=0, sort=False)}
+    names = (
+        list(tables) if statistics is None else [statistics] if isinstance(statistics, str) else statistics
+    )
+    for name in names:
+        require_choice("statistic", name, tables)
+    panels = _panels(len(names), ax)
+    for name, panel in zip(names, panels, strict=True):
+        if name == "model":
+            scale = tables[name]["sd"].where(tables[name]["sd"] > 0, 1)
+            _named_values(tables[name].sub(tables[name]["mean"], axis=0).div(scale, axis=0), panel)
+            panel.set_xlabel("model statistics, in simulated sds")
+        elif name == "all_positive":
+            _named_values(tables[name], panel)
+            panel.set_xlabel("share that is all positive")
+        else:
+            _distribution(tables[name], panel)
+            panel.set(
+                xlabel=plot_text(name.replace("_", " ") if "[" not in name else name),
+                ylabel=_COUNTED.get(name, "nodes"),
+            )
+    panels[0].legend(["observed", f"{prob:.0%} of simulations"], frameon=False, fontsize="small")
+    return panels[0].figure
+
+
+def plot_trajectory(trajectory: Trajectory, *, ax: Axes | None = None) -> FigureBase:
+    """Plot each of the model's statistics against time, dividing `ax` if it is given."""
+    statistics = trajectory.statistics
+    panels = _panels(statistics.shape[1], ax)
+    for name, panel in zip(statistics, panels, strict=True):
+        panel.plot(statistics.index, statistics[name], linewidth=1)
+        panel.set(xlabel="step", title=plot_text(name))
+        panel.xaxis.set_major_locator(MaxNLocator(4))
+    return panels[0].figure
+
+
+def _of_kind(effects: Effects, summary: pd.DataFrame, kind: str) -> pd.DataFrame:
+    rows = {c.label: c.exposure or "main" for c in effects.contrasts if c.kind == kind}
+    return summary.loc[list(rows)].rename(index=rows)
+
+
+def _exposure_label(effects: Effects, peers: str) -> str:
+    return f"{'share' if effects.question.exposures.as_share else 'number'} of {peers}"
+
+
+def _effect_label(effects: Effects) -> str:
+    return plot_text(f"change in P({effects.question.outcome})")
+
+
+def _intervals(series: Mapping[str, pd.DataFrame], xlabel: str, ylabel: str, ax: Axes | None) -> Axes:
+    """Draw each table's means and intervals at its row labels, a little apart from the others'."""
+    ax = ax or plt.subplots(figsize=(6, 4), layout="constrained")[1]
+    places = pd.Index(dict.fromkeys(label for table in series.values() for label in table.index))
+    step = min(0.1, 0.6 / len(series))
+    for order, (name, table) in enumerate(series.items()):
+        x = places.get_indexer(table.index) + (order - (len(series) - 1) / 2) * step
+        label = plot_text(name) + ("" if table["mean"].notna().any() else " (not estimable)")
+        (line,) = ax.plot(
+            x, table["mean"], marker=_MARKERS[order % len(_MARKERS)], markersize=5, linewidth=1, label=label
+        )
+        ax.vlines(x, table["lower"], table["upper"], color=line.get_color())
+    ax.axhline(0, color="0.7", linewidth=0.8, zorder=0)
+    ax.set_xticks(range(len(places)), [plot_text(place) for place in places])
+    ax.set(xlabel=xlabel, ylabel=ylabel, xlim=(-0.5, len(places) - 0.5))
+    ax.legend(frameon=False, fontsize="small")
+    return ax
+
+
+def _panels(count: int, ax: Axes | None) -> list[Axes]:
+    columns = min(count, 2 if count == 4 else 3)
+    rows = math.ceil(count / columns)
+    if ax is None:
+        figure: FigureBase = plt.figure(figsize=(4.2 * columns, 3 * rows), layout="constrained")
+        grid = figure.add_gridspec(rows, columns)
+    elif count == 1:
+        return [ax]
+    else:
+        figure, place = ax.figure, ax.get_subplotspec()
+        grid = place.subgridspec(rows, columns) if place else figure.add_gridspec(rows, columns)
+        ax.remove()
+    return [figure.add_subplot(grid[divmod(index, columns)]) for index in range(count)]
+
+
+def _distribution(table: pd.DataFrame, ax: Axes) -> None:
+    counts, apart = table.drop("unreachable", errors="ignore"), table[table.index == "unreachable"]
+    counts = counts.iloc[
+        : np.flatnonzero((counts["observed"] > 0) | (counts["upper"] > 0)).max(initial=0) + 1
+    ]
+    x = counts.index.astype(int).to_numpy()
+    ax.plot(x, counts["observed"], color="black", marker="o", markersize=3, linewidth=1, zorder=3)
+    ax.vlines(x, counts["lower"], counts["upper"], linewidth=min(6, 120 / max(len(x), 1)), alpha=0.5)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    # Often most pairs have no path, which would flatten the rest.
+    for row in apart.itertuples():
+        words = f"no path: {row.observed:,.0f}; simulated {row.lower:,.0f} to {row.upper:,.0f}"
+        ax.set_title(words, fontsize="small")
+
+
+def _named_values(table: pd.DataFrame, ax: Axes) -> None:
+    y = -np.arange(len(table))
+    ax.plot(table["observed"], y, "o", color="black", markersize=4, zorder=3)
+    ax.hlines(y, table["lower"], table["upper"], linewidth=6, alpha=0.5)
+    ax.set_yticks(y, [plot_text(label) for label in table.index], fontsize="small")
+    ax.set_ylim(0.4 - len(table), 0.6)
