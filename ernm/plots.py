@@ -17,6 +17,7 @@ from ernm.causal.question import require_choice
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import FigureBase
+    from matplotlib.gridspec import GridSpecBase
 
     from ernm.causal.comparison import Comparison
     from ernm.causal.policy import Policies
@@ -206,7 +207,7 @@ def _panels(count: int, ax: Axes | None) -> list[Axes]:
     rows = math.ceil(count / columns)
     if ax is None:
         figure: FigureBase = plt.figure(figsize=(4.2 * columns, 3 * rows), layout="constrained")
-        grid = figure.add_gridspec(rows, columns)
+        grid: GridSpecBase = figure.add_gridspec(rows, columns)
     elif count == 1:
         return [ax]
     else:

@@ -54,8 +54,8 @@ class Equilibria:
         seed: int | None,
         progress: bool | None,
     ) -> None:
-        self.model: Model = source if theta is not None else getattr(source, "model", None)
-        if not hasattr(self.model, "chain"):
+        self.model: Model = getattr(source, "model", source)
+        if not hasattr(self.model, "chain") or (theta is None) == (source is self.model):
             raise ModelError("Give a fit, or else a model and its coefficients.")
         theta = source.theta if theta is None else theta
         self.known = np.ndim(theta) < 2
