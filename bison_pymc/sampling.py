@@ -1,23 +1,18 @@
-"""Sampling PyMC models with nutpie: compiled once for each structure, and run until they converge."""
+"""Sampling PyMC models with nutpie, until they converge."""
 
 from __future__ import annotations
 
 import math
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import nutpie
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
 import xarray as xr
-from pymc.initial_point import make_initial_point_fn
-from pytensor.compile import SharedVariable
-from pytensor.graph import Constant
-from pytensor.graph.traversal import toposort
+from arviz_base import dict_to_dataset
 from threadpoolctl import threadpool_limits
 
 from bison_pymc.common.convergence import (
@@ -31,10 +26,11 @@ from bison_pymc.common.limits import require_memory
 from bison_pymc.common.prior import Prior
 from bison_pymc.common.progress import progress_bar
 from bison_pymc.common.threads import available_cores
+from bison_pymc.compiling import CompiledModel
 
 _MOST_DRAWS = 16_000
 _MOST_RUNS = 4
-_MOST_COMPILED = 16
+_SCATTER = 0.5
 _STRICTER = (0.9, 0.95, 0.99, 0.999)
 _LOCATION_SCALE = {
     "Normal": ("mu", "sigma"),
@@ -44,8 +40,6 @@ _LOCATION_SCALE = {
 }
 
 type Monitor = Callable[[xr.DataTree], tuple[np.ndarray, Sequence[str]]]
-
-_compiled: OrderedDict[Hashable, Any] = OrderedDict()
 
 
 def prior_variable(name: str, prior: Prior | Sequence[Prior], **options: Any) -> Any:
@@ -73,7 +67,7 @@ def prior_variable(name: str, prior: Prior | Sequence[Prior], **options: Any) ->
 def _parameters(name: str, values: Mapping[str, Any]) -> dict[str, Any]:
     if len({np.ndim(value) for value in values.values()} - {0}) > 1:
         return {key: pm.Data(f"{name}_prior_{key}", np.asarray(value)) for key, value in values.items()}
-    # Each data container slows nutpie's compilation, so the parameters share one.
+    # Each data container is one more argument to compile, so the parameters share one.
     packed = pm.Data(f"{name}_prior", np.array(np.broadcast_arrays(*values.values()), dtype=float))
     return {key: packed[k] for k, key in enumerate(values)}
 
@@ -98,6 +92,7 @@ def sample_model(
     chains: int = 4,
     progress: bool | None = None,
     start: Mapping[str, Any] | None = None,
+    keep: Collection[str] | None = None,
     target_accept: float = 0.8,
     tune: int = 400,
 ) -> tuple[xr.DataTree, Convergence]:
@@ -114,11 +109,13 @@ def sample_model(
         and at greater length while R-hat or the ESS falls short, within a budget.
     start
         Starting values of free variables, by name; the chains begin scattered about them.
+    keep
+        The variables to return; by default, all.
     """
     check_run_length(draws, chains)
-    compiled = compile_model(model, start)
+    compiled = CompiledModel(model, start, keep)
     length = draws or DEFAULT_DRAWS
-    size = 8 * chains * (compiled.n_expanded * 3 + compiled.n_dim)
+    size = 8 * chains * 4 * len(compiled.start)
     require_memory(size * (length + tune), "sampling this model", "Ask for fewer draws or chains.")
     for run_seed in np.random.default_rng(seed).integers(2**32, size=_MOST_RUNS):
         idata = _run(compiled, int(run_seed), length, chains, tune, target_accept, progress)
@@ -137,19 +134,22 @@ def sample_model(
         "Ask for more with draws=, or leave it out to let the fit choose. If that does not help, use tighter "
         "priors or a simpler model."
     )
-    labels = {name: np.asarray(values) for name, values in model.coords.items() if values is not None}
-    posterior = idata["posterior"].to_dataset()
-    idata["posterior"] = posterior.assign_coords({dim: labels[dim] for dim in labels.keys() & posterior.dims})
     return idata, convergence
 
 
 def _run(
-    compiled: Any, seed: int, draws: int, chains: int, tune: int, target_accept: float, progress: bool | None
+    compiled: CompiledModel,
+    seed: int,
+    draws: int,
+    chains: int,
+    tune: int,
+    target_accept: float,
+    progress: bool | None,
 ) -> xr.DataTree:
     # Threaded BLAS would fight the chains for cores, and make draws depend on their number.
     with threadpool_limits(1), progress_bar("Sampling", chains * (tune + draws), progress) as bar:
         sampler = nutpie.sample(
-            compiled,
+            compiled.for_nutpie(_SCATTER),
             seed=seed,
             draws=draws,
             tune=tune,
@@ -162,59 +162,12 @@ def _run(
             blocking=False,
         )
         try:
-            return sampler.wait()
+            idata = sampler.wait()
         except KeyboardInterrupt:
             sampler.cancel()
             raise
-
-
-def compile_model(model: pm.Model, start: Mapping[str, Any] | None = None) -> Any:
-    """Return the model compiled for nutpie, from the process's cache if one of its structure is there."""
-    # Only the density is worth compiling; nutpie asks for numba by name for that.
-    with pytensor.config.change_flags(mode="FAST_COMPILE"):
-        overrides = {model[name]: value for name, value in (start or {}).items()}
-        point = make_initial_point_fn(model=model, overrides=overrides, return_transformed=True)(0)
-        key = (_fingerprint(model), tuple((name, value.shape) for name, value in point.items()))
-        if key not in _compiled:
-            _compiled[key] = nutpie.compile_pymc_model(model, jitter_rvs=set())
-            if len(_compiled) > _MOST_COMPILED:
-                _compiled.popitem(last=False)
-    _compiled.move_to_end(key)
-    used = {variable.name for variable in _compiled[key].shared_var_keys}
-    data = {each.name: each.get_value(borrow=True) for each in model.data_vars if each.name in used}
-    centre = np.concatenate([np.ravel(point[model.rvs_to_values[each].name]) for each in model.free_RVs])
-
-    def scattered(seed: int) -> np.ndarray:
-        return centre + np.random.default_rng(seed).uniform(-0.5, 0.5, len(centre))
-
-    return replace(_compiled[key].with_data(**data), initial_point_func=scattered)
-
-
-def _fingerprint(model: pm.Model) -> Hashable:
-    """Describe all that the compiled code depends on: the graph, its constants and the stored shapes."""
-    data = set(model.data_vars)
-    seen: dict[Any, Hashable] = {}
-
-    def name(variable: Any) -> Hashable:
-        if variable in seen:
-            return seen[variable]
-        if isinstance(variable, Constant | SharedVariable) and variable not in data:
-            value = variable.data if isinstance(variable, Constant) else variable.get_value(borrow=True)
-            if isinstance(value, np.ndarray | np.generic):
-                return value.dtype.str, value.shape, value.tobytes()
-            return None if isinstance(value, np.random.Generator) else repr(value)
-        return variable.name, variable.type
-
-    outputs = [*model.basic_RVs, *model.deterministics, *model.potentials]
-    outputs += [model.rvs_to_values[each] for each in model.observed_RVs]
-    steps = []
-    for position, node in enumerate(toposort(outputs)):
-        steps.append((type(node.op).__name__, str(node.op), *map(name, node.inputs)))
-        seen |= {output: (position, k, output.name) for k, output in enumerate(node.outputs)}
-    unsized = [
-        each.shape for each in model.deterministics if each.name not in model.named_vars_to_dims and each.ndim
-    ]
-    shapes = [tuple(shape) for shape in pm.draw(unsized)] if unsized else []
-    dims = [(dim, int(length.eval())) for dim, length in model.dim_lengths.items()]
-    transforms = [type(model.rvs_to_transforms[each]).__name__ for each in model.free_RVs]
-    return (*steps, *map(name, outputs), *shapes, *dims, *transforms, repr(model.named_vars_to_dims))
+        values = compiled.expand(idata["posterior"]["point"].values)
+    dims = {name: list(names) for name, names in compiled.model.named_vars_to_dims.items() if name in values}
+    coords = {dim: np.asarray(labels) for dim, labels in compiled.model.coords.items() if labels is not None}
+    idata["posterior"] = dict_to_dataset(values, dims=dims, coords=coords, sample_dims=("chain", "draw"))
+    return idata

@@ -50,6 +50,7 @@ def fit_model(
         chains=chains,
         progress=progress,
         start=start_values(plan),
+        keep={*parameter_axes(plan), "omega"},
         target_accept=0.8 if easy else 0.9,
         tune=300 if easy else 400,
     )

@@ -30,9 +30,7 @@ def build_model(plan: Plan) -> pm.Model:
         emitter = Emitter(plan, labelled=True)
         omega = emitter.explicit()
         weight = plan.likelihood.weight(emitter.xp, omega)
-        pm.Deterministic(
-            "weight", weight.reshape(tuple(plan.dyads.dims.values())), dims=tuple(plan.dyads.dims)
-        )
+        emitter.store("weight", weight)
     return model
 
 
@@ -70,7 +68,7 @@ class Emitter:
     def __init__(self, plan: Plan, prefix: str = "", *, labelled: bool = False) -> None:
         self.plan, self.prefix, self.labelled = plan, prefix, labelled
         self.model = pm.modelcontext(None)
-        self.xp = Backend(pt, pt.softplus, pt.gammaln, self._data, _sum_by)
+        self.xp = Backend(pt, pt.softplus, pt.gammaln, self._data, self._sum_by)
         self.values: dict[str, Array] = {}
         self._shared_parameters()
 
@@ -80,9 +78,7 @@ class Emitter:
         offset = plan.offset(xp, self.values)
         omega = self._omega(plan.edge_mean(xp, self.values), offset)
         if store:
-            coords = plan.dyads.coords() if self.labelled else {}
-            dims = [self._dim(name, coords.get(name, range(size))) for name, size in plan.dyads.dims.items()]
-            pm.Deterministic(self.prefix + "omega", omega.reshape(tuple(plan.dyads.dims.values())), dims=dims)
+            self.store("omega", omega)
         if self.labelled and isinstance(plan.likelihood, RowLikelihood):
             weight = plan.likelihood.weight(xp, plan.likelihood.eta(xp, omega, offset, plan.cells))
             effort = xp.data("row_effort", plan.cells.effort)
@@ -91,6 +87,13 @@ class Emitter:
         else:
             self._likelihood(plan.likelihood.terms(xp, omega, offset, plan.cells, self.values).sum())
         return omega
+
+    def store(self, name: str, values: Array) -> None:
+        """Keep a value of each edge in the draws, by (period and) dyad."""
+        dyads = self.plan.dyads
+        coords = dyads.coords() if self.labelled else {}
+        dims = [self._dim(dim, coords.get(dim, range(size))) for dim, size in dyads.dims.items()]
+        pm.Deterministic(self.prefix + name, self._by_period(values) if dyads.periods else values, dims=dims)
 
     def integrated(self) -> None:
         """Add the likelihood with every residual integrated out, for a plan that `is_integrable`."""
@@ -111,6 +114,17 @@ class Emitter:
         name = f"{self.prefix}{name}_data"
         return (
             self.model[name] if name in self.model.named_vars else pm.Data(name, np.asarray(array, order="C"))
+        )
+
+    def _sum_by(self, values: Array, edges: Array, size: int) -> Array:
+        return pt.zeros(self._data("n_edges", np.array(size)))[edges].inc(values)
+
+    def _by_period(self, values: Array) -> Array:
+        dyads = self.plan.dyads
+        return (
+            values.reshape((self._data("n_periods", np.array(dyads.n_periods)), -1))
+            if dyads.periods
+            else values
         )
 
     def _dim(self, name: str, labels: Any) -> str:
@@ -142,18 +156,18 @@ class Emitter:
         rotation = None if site.rotation is None else self.xp.data(f"{effect.name}_rotation", site.rotation)
         if mean is not None:
             pull -= precision * (mean if rotation is None else mean @ rotation)
-        rotated = self._shrunk(effect.variable, sd, precision, pull, len(effect.levels))
+        rotated = self._shrunk(effect.variable, sd, precision, pull)
         centred = rotated if rotation is None else rotation @ rotated
         dim = self._dim(effect.dim, effect.levels)
         return pm.Deterministic(
             self.prefix + effect.variable, centred if mean is None else centred + mean, dims=dim
         )
 
-    def _shrunk(self, name: str, sd: Array, precision: Array, pull: Array, shape: Any) -> Array:
+    def _shrunk(self, name: str, sd: Array, precision: Array, pull: Array) -> Array:
         """Return x ~ Normal(0, sd), in the coordinates that suit a log-likelihood pull·x − precision·x²/2."""
         ratio = pt.sqrt(1 + precision * sd**2)
         scale = sd / ratio
-        z = pm.Normal(f"{self.prefix}{name}_z", -scale * pull, ratio, shape=shape)
+        z = pm.Normal(f"{self.prefix}{name}_z", -scale * pull, ratio)
         return scale * (scale * pull + z)
 
     def _omega(self, mean: Array, offset: Array | None) -> Array:
@@ -161,7 +175,7 @@ class Emitter:
         if not plan.structure.varies:
             return mean
         if prior := plan.weight_prior:
-            weight = prior_variable(self.prefix + "edge_weight", prior, shape=plan.n_edges)
+            weight = prior_variable(self.prefix + "edge_weight", prior, shape=mean.shape)
             return pt.log(weight) if plan.likelihood.link == "log" else pt.log(weight) - pt.log1p(-weight)
         log_shares, means, sds = plan.structure.components(xp, self.values)
         mean = mean if plan.structure.pooled else mean + means[0]
@@ -174,17 +188,10 @@ class Emitter:
             pull -= xp.sum_by(cell_pull, xp.data("row_edge", plan.cells.edge), plan.n_edges)
         if plan.structure.n_components > 1:
             return mean + self._mixed(pt.exp(log_shares), means, sds, precision, pull)
-        shape = (plan.dyads.n_periods, plan.dyads.n_dyads)
+        precision, pull = self._by_period(precision), self._by_period(pull)
         if "dyad_reciprocity" in self.values:
-            return mean + self._reciprocal(sds[0], precision.reshape(shape), pull.reshape(shape)).ravel()
-        if plan.dyads.periods:
-            return (
-                mean
-                + self._path("residual", sds[0], 0.0, precision.reshape(shape), pull.reshape(shape), shape)[
-                    0
-                ].ravel()
-            )
-        return mean + self._shrunk("residual", sds[0], precision, pull, plan.n_edges)
+            return mean + self._reciprocal(sds[0], precision, pull).ravel()
+        return mean + self._path("residual", sds[0], 0.0, precision, pull)[0].ravel()
 
     def _mixed(self, shares: Array, means: Array, sds: Array, precision: Array, pull: Array) -> Array:
         variance = 1 / (precision + 1 / (shares @ (means**2 + sds**2)))
@@ -194,44 +201,35 @@ class Emitter:
             w=shares,
             mu=(means - centre[:, None]) / scale[:, None],
             sigma=sds / scale[:, None],
-            shape=self.plan.n_edges,
         )
         return centre + scale * z
 
     def _reciprocal(self, sd: Array, precision: Array, pull: Array) -> Array:
-        """Return residuals by (period, dyad): one direction of each pair, then the other given it."""
+        """Return residuals by (period and) dyad: one direction of each pair, then the other given it."""
         dyads, r = self.plan.dyads, self.values["dyad_reciprocity"]
         forward, back = (self.xp.data(f"pair_{k}", dyad) for k, dyad in enumerate(dyads.pairs))
-        rest, shape = sd * pt.sqrt(1 - r**2), (dyads.n_periods, dyads.n_dyads // 2)
+        rest, back_precision, back_pull = sd * pt.sqrt(1 - r**2), precision[..., back], pull[..., back]
         # What the second direction's data say about the first.
-        passed = r / (1 + precision[:, back] * rest**2)
-        first_precision = precision[:, forward] + r * passed * precision[:, back]
-        first, shocks = self._path(
-            "residual", sd, 0.0, first_precision, pull[:, forward] + passed * pull[:, back], shape
-        )
-        second, _ = self._path("return_residual", rest, r * shocks, precision[:, back], pull[:, back], shape)
+        passed = r / (1 + back_precision * rest**2)
+        site = precision[..., forward] + r * passed * back_precision, pull[..., forward] + passed * back_pull
+        first, shocks = self._path("residual", sd, 0.0, *site)
+        second, _ = self._path("return_residual", rest, r * shocks, back_precision, back_pull)
         places = self.xp.data("pair_places", np.argsort(dyads.pairs.ravel()))
-        return pt.concatenate([first, second], axis=1)[:, places]
+        return pt.concatenate([first, second], axis=-1)[..., places]
 
-    def _path(
-        self, name: str, sd: Array, drift: Array, precision: Array, pull: Array, shape: tuple[int, int]
-    ) -> tuple[Array, Array]:
-        """Return AR(1) paths by (period, dyad) and their shocks, whose mean is `drift`."""
-        if shape[0] == 1:
-            path = drift + self._shrunk(name, sd, precision, pull - precision * drift, shape)
+    def _path(self, name: str, sd: Array, drift: Array, precision: Array, pull: Array) -> tuple[Array, Array]:
+        """Return residuals, which follow AR(1) paths if there are periods, and their shocks, of mean `drift`."""
+        if not self.plan.dyads.periods:
+            path = drift + self._shrunk(name, sd, precision, pull - precision * drift)
             return path, path
         carried = self.values["autocorrelation"] ** self.xp.data("steps", self.plan.dyads.steps)
         carried = pt.concatenate([[0.0], carried])[:, None]
         shock_sd = sd * pt.sqrt(1 - carried**2)
         kept = 1 / (1 + precision * shock_sd**2)
         scale = shock_sd * pt.sqrt(kept)
-        z = pm.Flat(f"{self.prefix}{name}_z", shape=shape)
+        z = pm.Flat(f"{self.prefix}{name}_z", shape=precision.shape)
         path = Recurrence()(kept * carried, kept * drift + scale * (scale * pull + z))
         shocks = path - carried * lagged(path)
         density = pm.logp(pm.Normal.dist(drift, shock_sd), shocks) + pt.log(scale)
         pm.Potential(f"{self.prefix}{name}_prior", density.sum())
         return path, shocks
-
-
-def _sum_by(values: Array, bins: Array, size: int) -> Array:
-    return pt.zeros(size)[bins].inc(values)

@@ -124,7 +124,7 @@ class Plan:
     def edge_mean(self, xp: Backend, values: Values) -> Array:
         """Return each edge's ω less its residual."""
         effects = self.edge_effects.evaluate(xp, values)
-        effects = xp.zeros(self.n_edges) if effects is None else effects
+        effects = xp.zeros(xp.data("n_edges", np.array(self.n_edges))) if effects is None else effects
         return effects + column(values["intercept"]) if self.structure.pooled else effects
 
     def offset(self, xp: Backend, values: Values) -> Array | None:
