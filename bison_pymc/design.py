@@ -123,6 +123,11 @@ def build_design(
     return design
 
 
+def factor_values(factor: Factor, table: pd.DataFrame, ends: Ends | None = None) -> Values:
+    """Compute one factor on a table."""
+    return _Evaluator(table, ends, {}, {}).values(factor, traits=False)
+
+
 def check_identified(matrix: np.ndarray, labels: tuple[str, ...], *, intercept: bool) -> None:
     """Refuse a column that is constant, or a linear combination of earlier ones."""
     if not labels:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,12 +16,13 @@ from bison_pymc.common.limits import require_memory
 from bison_pymc.common.progress import progress_bar
 from bison_pymc.common.threads import map_threads
 from bison_pymc.metrics.graph import Graph, array_primitives, trait_columns
-from bison_pymc.metrics.layout import Network, read_trait, split_networks, unit_table
+from bison_pymc.metrics.layout import Network, check_measure, read_trait, split_networks, unit_table
 from bison_pymc.metrics.table import Level, Measure, Metric, find_measure, make_measure
 
 if TYPE_CHECKING:
     import xarray as xr
 
+    from bison_pymc.edges.dyads import Dyads
     from bison_pymc.edges.fit import EdgeFit
 
 type MetricLike = str | Callable[..., Any]
@@ -139,11 +141,7 @@ def measure_draws(fit: EdgeFit, measure: Measure, progress: bool | None = None) 
     """Return a metric as (draw, unit), with chains end to end and units as in `unit_table`."""
     from threadpoolctl import threadpool_limits
 
-    kinds = getattr(fit.model.edges, "k", 0)
-    if measure.bond is not None and measure.bond > kinds:
-        raise ModelError(
-            f"bond={measure.bond:g} needs edges=Mixture(k) with at least that many kinds of bond."
-        )
+    check_measure(fit.model, measure)
     networks = split_networks(fit.dyads, measure.metric.level)
     trait = read_trait(fit.model, measure)
     total, units = fit.chains * fit.draws, len(unit_table(fit.dyads, measure.metric.level))
@@ -152,11 +150,14 @@ def measure_draws(fit: EdgeFit, measure: Measure, progress: bool | None = None) 
     # A user's function may not be safe to call from several threads.
     cores = 1 if isinstance(measure.metric.function, _UserFunction) else None
     with progress_bar(measure.name, total, progress) as bar, threadpool_limits(1):
-        for rows, block in fit.blocks(scale="weight" if measure.bond is None else "bond"):
+        for rows, block in fit.blocks(scale=_scale(measure)):
             work = partial(_on_networks, measure, networks, fit.dyads.directed, trait)
             step = max(1, _CHUNKS_A_TASK * _CHUNK_CELLS // (2 * block.shape[1]))
             tasks = [block[start : start + step] for start in range(0, len(block), step)]
-            values[rows] = np.concatenate(map_threads(work, tasks, cores))
+            results = np.concatenate(map_threads(work, tasks, cores))
+            if results.shape[1] != units:
+                raise ModelError(f"{measure.name} must return one value for each {measure.metric.level}.")
+            values[rows] = results
             bar.update(len(block))
     if measure.name == "katz" and np.isnan(values).any():
         raise ModelError(
@@ -172,7 +173,7 @@ def _on_networks(
     """Compute a metric on (draw, edge) weights, in chunks whose matrices stay in the processor's cache."""
     from bison_pymc.metrics.kernels import gather
 
-    weights, do = np.require(weights, float, "CW"), array_primitives()
+    weights, do = np.require(weights, float, ["C", "W"]), array_primitives()
     columns = []
     for network in networks:
         options: dict[str, Any] = {} if trait is None else {"trait": trait[network.nodes]}
@@ -195,23 +196,28 @@ def _resolve(fit: EdgeFit, metric: MetricLike, options: dict[str, Any]) -> Measu
         return find_measure(metric, **options)
     if not callable(metric):
         raise ModelError(f"A metric is a name or a function, not a {type(metric).__name__}.")
-    return function_measure(fit, metric, _function_name(metric), options)
+    measure = function_measure(fit.dyads, metric, _function_name(metric), "node", options)
+    check_measure(fit.model, measure)
+    # One call shows whether the function describes the nodes or the network.
+    first = split_networks(fit.dyads, "node")[:1]
+    probe = _on_networks(
+        measure, first, fit.dyads.directed, None, fit.take(np.array([0]), scale=_scale(measure))
+    )
+    return measure if probe.size > 1 else replace(measure, metric=replace(measure.metric, level="network"))
+
+
+def _scale(measure: Measure) -> str:
+    return "weight" if measure.bond is None else "bond"
 
 
 def function_measure(
-    fit: EdgeFit, function: Callable[..., Any], name: str, options: Mapping[str, Any]
+    dyads: Dyads, function: Callable[..., Any], name: str, level: Level, options: Mapping[str, Any]
 ) -> Measure:
-    """Wrap a user's function, calling it once to learn whether it describes nodes or the network."""
-    from bison_pymc.metrics.kernels import gather
-
+    """Make a metric of a user's function, to which any options but the shared ones are passed."""
     own = dict(options)
     shared = {option: own.pop(option, None) for option in ("threshold", "bond")}
     as_graph = own.pop("graph", False)
-    user = _UserFunction(partial(function, **own), name, as_graph, fit.dyads.nodes["id"].tolist())
-    network = split_networks(fit.dyads, "node")[0]
-    w = gather(np.require(fit.take(np.array([0])), float, "CW"), network.slots)
-    graph = Graph(w, network.slots >= 0, fit.dyads.directed, array_primitives())
-    level: Level = "node" if user(graph, network.nodes).ndim == 2 else "network"
+    user = _UserFunction(partial(function, **own), name, as_graph, dyads.nodes["id"].tolist())
     return make_measure(name, Metric(user, level, smooth=False), shared)
 
 

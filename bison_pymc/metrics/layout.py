@@ -70,6 +70,16 @@ def read_trait(model: EdgeModel, measure: Measure) -> np.ndarray | None:
     return trait_columns(values)
 
 
+def check_measure(model: EdgeModel, measure: Measure) -> None:
+    """Refuse a metric that the model's network cannot have."""
+    if measure.bond is not None and measure.bond > getattr(model.edges, "k", 0):
+        raise ModelError(
+            f"bond={measure.bond:g} needs edges=Mixture(k) with at least that many kinds of bond."
+        )
+    measure.check_direction(model.dyads.directed)
+    read_trait(model, measure)
+
+
 def measure_tensor(model: EdgeModel, measure: Measure, weights: Any) -> Any:
     """Compute a metric of a tensor of edge weights, in the order of `unit_table`."""
     import pytensor.tensor as pt

@@ -155,8 +155,6 @@ def _mean_path_length(g: Graph) -> Any:
 
 
 def _reciprocity(g: Graph) -> Any:
-    if not g.directed:
-        raise ModelError("Reciprocity needs a directed network.")
     returned = g.xp.where(g.w < g.w.mT, g.w, g.w.mT)
     return g.ratio(returned.sum(axis=_PAIRS), g.w.sum(axis=_PAIRS))
 
@@ -222,12 +220,18 @@ class Measure:
         """Whether it has a useful gradient."""
         return self.metric.smooth and self.threshold is None and self.bond is None
 
-    def __call__(self, graph: Graph, **overrides: Any) -> Any:
-        """Compute it; with `bond`, the graph holds kinds of bond in place of weights."""
-        if self.mode in ("in", "out") and not graph.directed:
+    def check_direction(self, directed: bool) -> None:
+        """Refuse a metric of directions on an undirected network."""
+        if not directed and self.mode in ("in", "out"):
             raise ModelError(
                 f"An undirected network has no {self.mode}-{self.name}; use {self.name!r} alone."
             )
+        if not directed and self.name == "reciprocity":
+            raise ModelError("Reciprocity needs a directed network.")
+
+    def __call__(self, graph: Graph, **overrides: Any) -> Any:
+        """Compute it; with `bond`, the graph holds kinds of bond in place of weights."""
+        self.check_direction(graph.directed)
         w = graph.w
         if self.threshold is not None or self.bond is not None:
             w = 1.0 * (w == self.bond if self.bond else w > self.threshold)

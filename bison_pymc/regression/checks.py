@@ -1,0 +1,109 @@
+"""How well a fitted regression accounts for its response."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bison_pymc.common.convergence import check_run_length
+from bison_pymc.common.limits import require_memory
+from bison_pymc.common.summaries import describe
+from bison_pymc.regression.predictions import Rows, blocks, linear_predictor
+from bison_pymc.regression.sources import spread_draws
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from bison_pymc.regression.fit import RegressionFit
+
+_STATISTICS: dict[str, Any] = {
+    "mean": np.mean,
+    "sd": np.std,
+    "min": np.min,
+    "median": np.median,
+    "max": np.max,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class RegressionCheck:
+    """Responses simulated from a regression's posterior, beside the real ones.
+
+    Attributes
+    ----------
+    observed, simulated : ndarray
+        Both shaped (draw, row). The observed differ between draws where they are a metric, or censored.
+    """
+
+    label: str
+    observed: np.ndarray
+    simulated: np.ndarray
+
+    def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
+        """Compare statistics of the response; a ``p`` near 0 or 1 marks one that the model misses."""
+        real, simulated = (
+            np.column_stack([statistic(each, axis=1) for statistic in _STATISTICS.values()])
+            for each in (self.observed, self.simulated)
+        )
+        table = pd.DataFrame(describe(simulated, prob)[:, [0, 3, 4]], columns=["simulated", "lower", "upper"])
+        table.insert(0, "observed", real.mean(axis=0))
+        table["p"] = ((simulated > real) + 0.5 * (simulated == real)).mean(axis=0)
+        return table.set_axis(pd.Index(list(_STATISTICS), name="statistic"))
+
+    def plot(self, *, ax: Axes | None = None) -> Axes:
+        """Plot the distribution of the response over those of the simulations."""
+        from bison_pymc.regression.plots import plot_check
+
+        return plot_check(self, ax)
+
+
+def _family_values(fit: RegressionFit, draws: Any, rows: Any = slice(None), extra: int = 0) -> dict[str, Any]:
+    """Return the family's parameters, shaped to broadcast against (draw, row) and `extra` more axes."""
+    problem = fit.problem
+    values = {name: fit.values[name][draws, None] for name in problem.scalar_names}
+    values |= {"sigma": values[problem.residual]} if problem.family.located else {}
+    values |= {"trials": problem.rows["trials"][rows].astype(int)} if "trials" in problem.rows else {}
+    return {name: value.reshape(value.shape + (1,) * extra) for name, value in values.items()}
+
+
+def predictive_check(fit: RegressionFit, draws: int, seed: int | None) -> RegressionCheck:
+    """Simulate the response of the fitted rows."""
+    check_run_length(draws, 1)
+    problem, rng = fit.problem, np.random.default_rng(seed)
+    require_memory(64 * draws * len(problem.terms.known), "The simulations", "Ask for fewer with draws=.")
+    chosen = spread_draws(fit.chains * fit.draws, draws)
+    eta = linear_predictor(fit, Rows.fitted(fit), chosen) + problem.offset
+    distribution, observed = (
+        problem.family.distribution(eta, _family_values(fit, chosen)),
+        fit.response(chosen),
+    )
+    if problem.censored.any():
+        beyond = distribution.isf(rng.random(eta.shape) * distribution.sf(observed))
+        observed = np.where(problem.censored, beyond, observed)
+    return RegressionCheck(fit.response_label, observed, distribution.rvs(size=eta.shape, random_state=rng))
+
+
+def log_likelihood(fit: RegressionFit) -> np.ndarray:
+    """Return each row's log-likelihood in each draw, shaped (draw, row)."""
+    terms, numbers = fit.problem.terms, np.arange(fit.chains * fit.draws)
+    width = (len(terms.known) + terms.gaps.log_weights.size) * (len(terms.labels) + 1)
+    return np.vstack([_log_likelihood(fit, numbers[part]) for part in blocks(len(numbers), width)])
+
+
+def _log_likelihood(fit: RegressionFit, draws: np.ndarray) -> np.ndarray:
+    problem, terms = fit.problem, fit.problem.terms
+    y, eta = fit.response(draws), linear_predictor(fit, Rows.fitted(fit), draws) + problem.offset
+    density = problem.family.log_density(y, eta, _family_values(fit, draws), problem.censored)
+    if (rows := terms.gaps.rows).size:
+        matrix, candidates = terms.natural(
+            np, {label: values[draws] for label, values in fit.metrics.items()}
+        )
+        slopes = fit.values["coefficients"][draws, None, None, terms.intercept :]
+        each = eta[:, rows, None] + ((candidates - matrix[..., rows, None, :]) * slopes).sum(axis=-1)
+        values = _family_values(fit, draws, rows, extra=1)
+        completed = problem.family.log_density(y[:, rows, None], each, values, problem.censored[rows, None])
+        density[:, rows] = np.logaddexp.reduce(completed + terms.gaps.log_weights, axis=-1)
+    return density

@@ -1,0 +1,147 @@
+"""A regression as PyMC variables: once beside its edge models, or once for each draw of the network."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from bison_pymc.edges.backend import NUMPY
+from bison_pymc.regression.problem import Problem
+from bison_pymc.regression.terms import Columns, Metrics
+from bison_pymc.sampling import prior_variable
+
+NETWORK_DRAW = "network_draw"
+
+
+def register(name: str, array: Any) -> Any:
+    """Hold data in ``pm.Data``, so that a model of the same structure is not compiled again."""
+    return pm.Data(f"regression_{name}", np.asarray(array))
+
+
+def emit_joint(problem: Problem, y: np.ndarray, metrics: Metrics) -> None:
+    """Add the regression on tensors of metrics to the enclosing model."""
+    _Emitter(problem, y, problem.terms.columns(pt, metrics, register), ()).emit()
+
+
+def build_on_draws(problem: Problem, y: np.ndarray, columns: Columns) -> pm.Model:
+    """Build a separate copy of the regression for each row of y, which is shaped (network draw, row)."""
+    with pm.Model(coords={NETWORK_DRAW: np.arange(len(y))}) as model:
+        registered = Columns(*map(register, Columns._fields, columns))
+        _Emitter(problem, y, registered, (NETWORK_DRAW,)).emit()
+    return model
+
+
+class _Emitter:
+    """Adds variables whose first dimensions are `batch`."""
+
+    def __init__(self, problem: Problem, y: np.ndarray, columns: Columns, batch: tuple[str, ...]) -> None:
+        self.problem, self.y, self.columns, self.batch = problem, y, columns, batch
+        self.centre, self.scale = map(
+            register, ("response_centre", "response_scale"), problem.response_units(y)
+        )
+        self.model = pm.modelcontext(None)
+
+    def emit(self) -> None:
+        problem, gaps = self.problem, self.problem.terms.gaps
+        level, slopes = self.coefficients()
+        units = problem.scale_units(self.scale)
+        values = {name: self.positive(name, units.get(name)) for name in problem.scalar_names}
+        rest = level[..., None] + self.random_effects(values)
+        if "exposure" in problem.rows:
+            rest += register("offset", problem.offset)
+        rest += pt.zeros(self.y.shape[-1])
+        eta = (
+            rest + (self.columns.matrix * slopes[..., None, :]).sum(axis=-1) if problem.terms.labels else rest
+        )
+        values["sigma"] = values.get(problem.residual)
+        complete = ~np.isin(np.arange(self.y.shape[-1]), gaps.rows)
+        for censored in np.unique(problem.censored).tolist():
+            name, chosen = "censored" if censored else "response", problem.censored == censored
+            if (rows := np.flatnonzero(chosen & complete)).size:
+                self.observe(name, rows, eta[..., register(f"{name}_rows", rows)], values, censored)
+            if (among := np.flatnonzero(chosen[gaps.rows])).size:
+                self.sum_out(f"incomplete_{name}", among, rest, slopes, values, censored)
+
+    def coefficients(self) -> tuple[Any, Any]:
+        """Return η at the predictors' means, and its change for one sd of each column."""
+        problem, names = self.problem, self.problem.coefficient_names
+        self.model.add_coord("term", names)
+        usual = [name for name in names if name not in problem.given]
+        first = int(problem.terms.intercept)
+        per_unit = pt.concatenate(
+            [pt.ones((*self.columns.scale.shape[:-1], first)), self.columns.scale], axis=-1
+        )
+        shift = self.centre[..., None] * (np.arange(len(names)) < first)
+        parts = []
+        if usual:
+            self.model.add_coord("standard_term", usual)
+            sigma = [problem.defaults[name]["sigma"] for name in usual]
+            standard = pm.Normal("standard_coefficients", 0, sigma, dims=(*self.batch, "standard_term"))
+            parts.append(standard * self.scale[..., None] + shift[..., [names.index(name) for name in usual]])
+        chosen = [name for name in names if name in problem.given]
+        for name in chosen:
+            k = names.index(name)
+            natural = prior_variable(f"coefficient_{k}", problem.given[name], dims=self.batch or None)
+            parts.append((natural * per_unit[..., k])[..., None])
+        scaled = pt.concatenate(parts, axis=-1)[..., [(usual + chosen).index(name) for name in names]]
+        natural = scaled / per_unit
+        if first:
+            natural = natural[..., 0].inc(-(natural[..., 1:] * self.columns.centre).sum(axis=-1))
+        pm.Deterministic("coefficients", natural, dims=(*self.batch, "term"))
+        return scaled[..., :first].sum(axis=-1), scaled[..., first:]
+
+    def positive(self, name: str, unit: Any) -> Any:
+        dims = self.batch or None
+        if unit is None or name in self.problem.given:
+            return prior_variable(name, (self.problem.defaults | dict(self.problem.given))[name], dims=dims)
+        standard = prior_variable(f"standard_{name}", self.problem.defaults[name], dims=dims)
+        return pm.Deterministic(name, standard * unit, dims=dims)
+
+    def random_effects(self, values: dict[str, Any]) -> Any:
+        total = 0.0
+        for effect in self.problem.terms.random:
+            self.model.add_coord(effect.dim, effect.levels)
+            dims = (*self.batch, effect.dim)
+            standard = pm.Normal(f"standard_{effect.variable}", dims=dims)
+            effects = pm.Deterministic(effect.variable, standard * values[effect.sd][..., None], dims=dims)
+            total += effect.evaluate(replace(NUMPY, data=register), {effect.variable: effects})
+        return total
+
+    def distribution(self, name: str, rows: np.ndarray, eta: Any, values: dict[str, Any]) -> tuple[Any, Any]:
+        """Return the response's distribution on some rows; η may have a last axis of candidates."""
+        extra = eta.ndim - len(self.batch)
+        padded = {key: pt.shape_padright(value, extra) for key, value in values.items() if value is not None}
+        if "trials" in self.problem.rows:
+            trials = register(f"{name}_trials", self.problem.rows["trials"][rows].astype(int))
+            padded["trials"] = pt.shape_padright(trials, extra - 1)
+        return self.problem.family.pymc(pm, eta, padded)
+
+    def observed(self, name: str, rows: np.ndarray) -> Any:
+        return register(name, self.y[..., rows].astype(float if self.problem.family.located else int))
+
+    def observe(self, name: str, rows: np.ndarray, eta: Any, values: dict[str, Any], censored: bool) -> None:
+        kind, arguments = self.distribution(name, rows, eta, values)
+        if censored:
+            pm.Potential(name, pm.logccdf(kind.dist(**arguments), self.observed(name, rows)))
+        else:
+            kind(name, **arguments, observed=self.observed(name, rows))
+
+    def sum_out(
+        self, name: str, among: np.ndarray, rest: Any, slopes: Any, values: Any, censored: bool
+    ) -> None:
+        """Add the likelihood of incomplete rows, summed over their completions."""
+        gaps = self.problem.terms.gaps
+        rows = gaps.rows[among]
+        candidates = self.columns.candidates[..., among, :, :]
+        eta = rest[..., rows][..., None] + (candidates * slopes[..., None, None, :]).sum(axis=-1)
+        kind, arguments = self.distribution(name, rows, eta, values)
+        density = (pm.logccdf if censored else pm.logp)(
+            kind.dist(**arguments), self.observed(name, rows)[..., None]
+        )
+        pm.Potential(
+            name, pt.logsumexp(density + register(f"{name}_weights", gaps.log_weights[among]), axis=-1)
+        )

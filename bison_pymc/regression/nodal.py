@@ -1,0 +1,239 @@
+"""Regressions that hold metrics of nodes or of whole networks, as the response or as predictors."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import numpy as np
+import pandas as pd
+
+from bison_pymc.common.errors import DataError, ModelError, listed
+from bison_pymc.common.tables import TableLike
+from bison_pymc.formula import Formula, parse_formula
+from bison_pymc.metrics.table import Level, Measure
+from bison_pymc.regression import propagation
+from bison_pymc.regression.base import Regression
+from bison_pymc.regression.families import FAMILIES
+from bison_pymc.regression.problem import Problem
+from bison_pymc.regression.response import Response, read_response, read_row_options
+from bison_pymc.regression.sources import Network, Run, model_of, named_networks
+from bison_pymc.regression.terms import build_terms, incomplete_traits
+from bison_pymc.regression.units import (
+    MetricFinder,
+    Units,
+    find_units,
+    name_by_position,
+    names_networks,
+    read_traits,
+)
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+    from bison_pymc.regression.fit import RegressionFit
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MetricRegression(Regression):
+    """The base of `NodalRegression` and `NetworkRegression`, which describe its arguments.
+
+    Attributes
+    ----------
+    sources : dict
+        Each network, by name.
+    measures : dict
+        For each metric's label, how it is computed on each network that has it.
+    used : ndarray
+        The units that have a response, which are the regression's rows.
+    notes : list of str
+        What was imputed or left out.
+    """
+
+    family: str = "gaussian"
+    standardize: bool = False
+    trials: str | None = None
+    exposure: str | None = None
+    censored: str | None = None
+    missing: Literal["warn", "impute", "raise"] = "warn"
+    group: str | None = None
+    metrics: Mapping[str, Callable[..., Any]] | None = None
+    sources: dict[str, Network] = field(init=False)
+    units: Units = field(init=False)
+    measures: dict[str, dict[str, Measure]] = field(init=False)
+    response: Response = field(init=False)
+    used: np.ndarray = field(init=False)
+    notes: list[str] = field(init=False)
+    LEVEL: ClassVar[Level]
+    TABLE: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        self._choose("propagation", ("joint", "two_stage"))
+        self._choose("family", FAMILIES)
+        self._choose("missing", ("warn", "impute", "raise"))
+        formula = self._find_metrics(parse_formula(self.formula, response=True))
+        response = read_response(formula, self.units, self.measures, self.family, self.standardize)
+        used = np.flatnonzero(response.is_known(len(self.units.keys)))
+        self._set(response=response.take(used), used=used)
+        table = self.units.traits.iloc[used]
+        self._report_missing(formula, table)
+        terms = build_terms(
+            formula, table.reset_index(drop=True), self.measures, standardize=self.standardize
+        )
+        options = {name: getattr(self, name) for name in ("trials", "exposure", "censored")}
+        rows = read_row_options(table, self.family, options)
+        given = {} if self.priors is None else self.priors
+        paper = self.standardize and self.response.metric is not None
+        self._set(problem=Problem(self.family, terms, given, rows, paper_priors=paper))
+        if self.response.metric is None:
+            self.response.values({}, self.problem, self.labels)
+
+    def _find_metrics(self, formula: Formula) -> Formula:
+        """Settle the networks, their units and traits, and the metrics that the formula asks of them."""
+        sources, functions = named_networks(self.networks), dict(self.metrics or {})
+        side_by_side = names_networks(formula, functions)
+        table, group = getattr(self, self.TABLE), self.group or "group"
+        if self.group is not None and (side_by_side or list(sources) == [""]):
+            raise ModelError("group= names the networks of a stacked list or dict; there are none here.")
+        if table is not None:
+            positional = (
+                isinstance(self.networks, list | tuple) and self.LEVEL == "network" and not side_by_side
+            )
+            stacked = [""] if side_by_side else list(sources)
+            table, group = read_traits(table, stacked, self.LEVEL, self.group, positional)
+            if positional:
+                table, names = name_by_position(table, len(sources), group)
+                sources = dict(zip(names, sources.values(), strict=True))
+        models = {name: model_of(network) for name, network in sources.items()}
+        units = find_units(models, self.LEVEL, table, group, side_by_side)
+        finder = MetricFinder(models, self.LEVEL, units.traits, functions, side_by_side)
+        formula = finder.formula(formula)
+        if not finder.found:
+            raise ModelError(
+                f"The formula {self.formula!r} holds no network metric, such as strength or density."
+            )
+        if unused := sources.keys() - {name for each in finder.found.values() for name in each}:
+            raise ModelError(
+                f"No metric in the formula is of {listed(sorted(unused))}; leave that network out."
+            )
+        named_group = None if side_by_side or list(sources) == [""] else group
+        self._set(
+            sources=sources, units=units, measures=finder.found, group=named_group, **{self.TABLE: table}
+        )
+        return formula
+
+    def _report_missing(self, formula: Formula, table: pd.DataFrame) -> None:
+        gaps = [
+            (f"{name!r} is missing for {listed(self.labels[mask])}", "it is imputed within the model")
+            for name, mask in incomplete_traits(formula, table, self.measures).items()
+        ]
+        if len(unknown := self.units.labels.delete(self.used)):
+            outcome = "they count in the network, but not as rows of the regression"
+            gaps.append((f"{self.response.label!r} is missing for {listed(unknown)}", outcome))
+        if gaps and self.missing == "raise":
+            raise DataError(f"{gaps[0][0]}. Fill it in, or pass missing='impute'.")
+        self._set(notes=[f"{gap}: {outcome}." for gap, outcome in gaps])
+        if gaps and self.missing == "warn":
+            warnings.warn(" ".join([*self.notes, "Pass missing='impute' to accept this."]), stacklevel=4)
+
+    @property
+    def method(self) -> str:
+        """How uncertainty is carried through: ``"joint"``, ``"refit"``, ``"copula"`` or ``"two_stage"``."""
+        if self.propagation == "two_stage":
+            return "two_stage"
+        if self.response.metric is not None:
+            return "refit"
+        smooth = all(measure.smooth for each in self.measures.values() for measure in each.values())
+        return "joint" if smooth else "copula"
+
+    @property
+    def keys(self) -> pd.DataFrame:
+        """The id, group and period of each row, as far as they apply."""
+        return self.units.keys.iloc[self.used].reset_index(drop=True)
+
+    @property
+    def labels(self) -> pd.Index:
+        """A distinct name for each row."""
+        return self.units.labels[self.used]
+
+    def _describe(self) -> list[str]:
+        equations = self.problem.equations(self.response.label)
+        scaled = ["Metrics are standardised within each draw."] * self.standardize
+        return [f"{len(self.used):,} rows", *(f"  {line}" for line in equations), *scaled, *self.notes]
+
+    def _build(self, run: Run, network_draws: int) -> pm.Model:
+        return propagation.build(self, run, network_draws)
+
+    def _fit(self, run: Run) -> RegressionFit:
+        return propagation.fit(self, run)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NodalRegression(MetricRegression):
+    """A regression of a node's place in the network on its traits, or of an outcome on that place.
+
+    With a metric as the response, the edges are refitted with the regression's covariates among the node
+    effects, and the regression is drawn given each draw of the network. With metrics as predictors, the
+    edges and the regression are one model.
+
+    Parameters
+    ----------
+    formula : str
+        Traits and metrics, as in ``"strength ~ sex + (1|id)"``, ``"young ~ log(eigenvector) + age"`` or
+        ``"degree(threshold=0.1) ~ age"``. With a dict of networks, ``strength(grooming)`` names one.
+    networks : EdgeFit, EdgeModel, or a list or dict of them
+        Unless the formula's metrics name them, several networks are stacked, as groups or years.
+    nodes : DataFrame or path, optional
+        Traits, joined on ``id`` and on any group or period that the table has. By default, the edge
+        models' own.
+    propagation : {"joint", "two_stage"}
+        ``"two_stage"`` is the BISoN paper's recipe: the regression on each draw of the fit as given. It is
+        not calibrated in general.
+    priors : dict of Prior, optional
+        Priors in the data's own units, by the names that the printed model shows.
+    family : str
+        gaussian, student, lognormal, weibull, bernoulli, binomial, poisson or negative_binomial.
+    standardize : bool
+        Whether to give each metric mean 0 and sd 1 within each draw.
+    trials, exposure : str, optional
+        The column of binomial trials; the column of time at risk for a count.
+    censored : str, optional
+        The column that is 1 where the response is only a lower bound, as for an animal still alive.
+    missing : {"warn", "impute", "raise"}
+        Missing traits are imputed within the model, and nodes with no response count only in the network.
+        By default a warning names them.
+    group : str, optional
+        The column that names stacked networks, in `nodes` and in the formula. By default it is the
+        column that holds their names, or ``"group"``.
+    metrics : dict of callable, optional
+        Functions of a weight matrix, by the names that the formula uses.
+    """
+
+    nodes: TableLike | None = None
+    KIND: ClassVar[str] = "nodal_regression"
+    LEVEL: ClassVar[Level] = "node"
+    TABLE: ClassVar[str] = "nodes"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NetworkRegression(MetricRegression):
+    """A regression across the whole networks of several groups or years.
+
+    It takes the keyword arguments of `NodalRegression`, and works in the same way with one row a network.
+
+    Parameters
+    ----------
+    formula : str
+        Traits of groups and metrics of networks, as in ``"density ~ habitat"``.
+    networks : a list or dict of EdgeFit or EdgeModel, or one with ``group=`` or periods
+        The networks.
+    groups : DataFrame or path, optional
+        A row for each network. A list is matched to the rows in order; otherwise they are joined by name.
+    """
+
+    groups: TableLike | None = None
+    KIND: ClassVar[str] = "network_regression"
+    LEVEL: ClassVar[Level] = "network"
+    TABLE: ClassVar[str] = "groups"

@@ -1,0 +1,105 @@
+"""Plots of a fitted regression."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from bison_pymc.common.summaries import describe
+from bison_pymc.common.text import plot_text
+from bison_pymc.plots.canvas import BLUE, GREY, INK, axes_or_new
+from bison_pymc.regression.predictions import average_expected, predictor_values
+from bison_pymc.regression.sources import spread_draws
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from bison_pymc.regression.checks import RegressionCheck
+    from bison_pymc.regression.fit import RegressionFit
+
+_MOST_POINTS, _MOST_BARS, _POINT_DRAWS, _CURVES = 2000, 200, 400, 40
+
+
+def plot_effect(fit: RegressionFit, variable: str, ax: Axes | None, prob: float) -> Axes:
+    """Plot the average expected response against a predictor, over each row's own values."""
+    observed = predictor_values(fit, variable)
+    if isinstance(observed, pd.Categorical):
+        values, x = np.array(observed.categories), observed.codes.astype(float)
+    else:
+        values, x = np.unique(observed), observed
+    is_curve = not isinstance(observed, pd.Categorical) and len(values) > 2
+    values = np.linspace(x.min(), x.max(), 25) if is_curve else values
+    _, _, middle, lower, upper = describe(average_expected(fit, variable, list(values), None), prob).T
+    ax = axes_or_new(ax, 5.5, 4)
+    if is_curve:
+        ax.fill_between(values, lower, upper, color=BLUE, alpha=0.2, linewidth=0, zorder=3)
+        ax.plot(values, middle, color=BLUE, linewidth=2, zorder=4)
+    else:
+        places = np.arange(len(values))
+        x = np.searchsorted(np.unique(x), x) + np.random.default_rng(0).uniform(-0.25, 0.25, len(x))
+        ax.errorbar(
+            places, middle, [middle - lower, upper - middle], fmt="o", color=BLUE, linewidth=3, ms=8, zorder=4
+        )
+        ax.set_xticks(places, [plot_text(v if isinstance(v, str) else f"{v:g}") for v in values])
+    _plot_rows(fit, variable, x, ax, prob)
+    per = "".join(
+        f" / {getattr(fit.model, name)}" for name in ("trials", "exposure") if name in fit.problem.rows
+    )
+    ax.set(xlabel=plot_text(variable), ylabel=plot_text(fit.response_label + per))
+    return ax
+
+
+def _plot_rows(fit: RegressionFit, variable: str, x: np.ndarray, ax: Axes, prob: float) -> None:
+    """Mark the rows whose predictors are known, with a bar where a value is uncertain."""
+    problem = fit.problem
+    rows = np.setdiff1d(np.arange(len(x)), problem.terms.gaps.rows)
+    rows = rows[np.unique(spread_draws(len(rows), _MOST_POINTS))]
+    draws = np.unique(spread_draws(fit.chains * fit.draws, _POINT_DRAWS))
+    response = fit.response(draws) / problem.rows.get("trials", problem.rows.get("exposure", 1))
+    _, _, y, lower, upper = describe(response[:, rows], prob).T
+    if len(rows) <= _MOST_BARS:
+        ax.vlines(x[rows], lower, upper, color=GREY, linewidth=0.7, alpha=0.7)
+        if variable in fit.metrics:
+            ax.hlines(
+                y, *describe(fit.metrics[variable][:, rows], prob).T[3:], color=GREY, linewidth=0.7, alpha=0.5
+            )
+    for marker, chosen in (("o", ~problem.censored[rows]), ("^", problem.censored[rows])):
+        ax.scatter(
+            x[rows][chosen], y[chosen], s=12, marker=marker, color=INK, alpha=0.5, linewidth=0, zorder=2
+        )
+
+
+def plot_coefficients(fit: RegressionFit, ax: Axes | None, prob: float) -> Axes:
+    """Draw each slope's median, with its 50% interval and a wider one."""
+    names, draws = fit.problem.coefficient_names, fit.values["coefficients"]
+    first = int(fit.problem.terms.intercept and len(names) > 1)
+    names, draws = names[first:], draws[:, first:]
+    ax, places = axes_or_new(ax, 5.5, 1.2 + 0.35 * len(names)), -np.arange(len(names))
+    ax.axvline(0, color=GREY, linewidth=1)
+    for share, width in ((prob, 1.5), (0.5, 4)):
+        ax.hlines(places, *describe(draws, share).T[3:], color=BLUE, linewidth=width)
+    ax.scatter(np.median(draws, axis=0), places, color=INK, s=25, zorder=3)
+    ax.set_yticks(places, [plot_text(name) for name in names])
+    ax.set(
+        ylim=(places[-1] - 0.6, 0.6),
+        xlabel=plot_text(f"coefficient for {fit.response_label} ({prob:.0%} interval)"),
+    )
+    return ax
+
+
+def plot_check(check: RegressionCheck, ax: Axes | None) -> Axes:
+    """Plot cumulative distributions of the response and of its simulations."""
+    ax = axes_or_new(ax, 5.5, 4)
+    chosen = np.unique(spread_draws(len(check.simulated), _CURVES))
+    for values, colour, label in ((check.simulated, BLUE, "simulated"), (check.observed, INK, "observed")):
+        curves = np.unique(np.sort(values[chosen], axis=1), axis=0)
+        columns = np.unique(spread_draws(curves.shape[1], 500))
+        style = {"linewidth": 2} if len(curves) == 1 else {"linewidth": 0.7, "alpha": 0.3}
+        shares = (columns + 1) / curves.shape[1]
+        ax.step(curves[:, columns].T, shares, where="post", color=colour, **style)
+        ax.plot([], [], color=colour, label=label)
+    ax.set(xlabel=plot_text(check.label), ylabel="share of rows at or below")
+    ax.legend(frameon=False, loc="lower right")
+    return ax

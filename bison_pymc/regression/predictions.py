@@ -1,0 +1,202 @@
+"""Expected responses, and contrasts between them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bison_pymc.common.errors import DataError, ModelError, unknown
+from bison_pymc.common.ids import id_column, locate
+from bison_pymc.common.summaries import SUMMARY_COLUMNS, describe, summarize
+from bison_pymc.common.tables import TableLike, find_column, label_text, numeric_column, read_table
+from bison_pymc.design import PAIR_FUNCTIONS, Ends, Values, factor_values, has_column, read_variable
+from bison_pymc.edges.backend import NUMPY
+from bison_pymc.edges.predictors import Predictor, RandomEffect
+from bison_pymc.formula import Factor
+
+if TYPE_CHECKING:
+    from bison_pymc.regression.fit import RegressionFit
+
+_BLOCK_CELLS = 2_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Rows to predict: columns with metrics at 1, random effects, and any metrics that are set."""
+
+    matrix: np.ndarray
+    random: tuple[RandomEffect, ...]
+    metrics: Mapping[str, np.ndarray]
+
+    @classmethod
+    def fitted(cls, fit: RegressionFit) -> Rows:
+        """Return the rows that were fitted."""
+        return cls(fit.problem.terms.known, fit.problem.terms.random, {})
+
+    def take(self, rows: slice) -> Rows:
+        """Select rows."""
+        metrics = {label: values[..., rows] for label, values in self.metrics.items()}
+        return Rows(self.matrix[rows], tuple(each.take(rows) for each in self.random), metrics)
+
+
+def linear_predictor(fit: RegressionFit, rows: Rows, draws: Any = slice(None)) -> np.ndarray:
+    """Return η without any exposure, shaped (draw, row)."""
+    terms, coefficients = fit.problem.terms, fit.values["coefficients"][draws]
+    slopes = coefficients[:, terms.intercept :]
+    if terms.uncertain:
+        reference = {label: values[draws] for label, values in fit.metrics.items()}
+        eta = np.einsum(
+            "...rc,...c->...r",
+            rows.matrix * terms.multiplier(np, reference | dict(rows.metrics), reference),
+            slopes,
+        )
+    else:
+        eta = slopes @ rows.matrix.T
+    for effect in rows.random:
+        # A level that was not fitted has the code -1, and so gets the 0 at the end.
+        eta += effect.evaluate(
+            NUMPY, {effect.variable: np.pad(fit.values[effect.variable][draws], [(0, 0), (0, 1)])}
+        )
+    return eta + coefficients[:, :1] * terms.intercept
+
+
+def blocks(count: int, width: int) -> Iterator[slice]:
+    """Cut `count` things of `width` numbers each into runs that are quick to hold."""
+    step = max(1, _BLOCK_CELLS // width)
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
+def _inverse_link(fit: RegressionFit, scale: str | None) -> Callable[[np.ndarray], np.ndarray]:
+    if scale not in (None, "response", "link"):
+        raise ModelError(unknown("scale", scale, ["response", "link"]))
+    if scale == "response" and not fit.metrics:
+        return lambda omega: fit.edge_fit.model.plan.likelihood.weight(NUMPY, omega)
+    return np.positive if scale == "link" else fit.problem.family.expected
+
+
+def predict(fit: RegressionFit, new: TableLike | None, scale: str | None, prob: float) -> pd.DataFrame:
+    """Summarise the expected response of the fitted rows, or of new ones."""
+    inverse = _inverse_link(fit, scale)
+    table = fit.model.keys if new is None else read_table(new, what="table of new rows")
+    if table.empty:
+        raise DataError("The table of new rows is empty.")
+    rows = replace(Rows.fitted(fit), metrics=fit.metrics) if new is None else _new_rows(fit, table)
+    width = fit.chains * fit.draws * (rows.matrix.shape[1] + 1)
+    parts = [
+        describe(inverse(linear_predictor(fit, rows.take(part))), prob) for part in blocks(len(table), width)
+    ]
+    return pd.concat([table, pd.DataFrame(np.vstack(parts), columns=SUMMARY_COLUMNS)], axis=1)
+
+
+def _new_rows(fit: RegressionFit, table: pd.DataFrame) -> Rows:
+    terms = fit.problem.terms
+    formula = terms.design.formula
+    given = {f: read_variable(table, str(f)) for f in _pair_factors(fit) if has_column(table, str(f))}
+    ends = _ends(fit, table) if len(given) < len(_pair_factors(fit)) else None
+    random = tuple(term for term in formula.random if all(has_column(table, str(f)) for f in term.group))
+    design = replace(terms.design, formula=replace(formula, random=random))
+    design = replace(terms, design=design).on(table, ends, given)
+    metrics = {label: numeric_column(table, label) for label in terms.uncertain.values()}
+    if not np.isfinite(design.matrix).all():
+        raise DataError("The new rows have missing values; fill them in.")
+    return Rows(design.matrix, Predictor.from_design("regression", design).random, metrics)
+
+
+def _pair_factors(fit: RegressionFit) -> list[Factor]:
+    parts = (part for factor in fit.problem.terms.design.formula.factors for part in factor.walk())
+    return list(dict.fromkeys(part for part in parts if part.name in PAIR_FUNCTIONS and part.arguments))
+
+
+def _ends(fit: RegressionFit, table: pd.DataFrame) -> Ends | None:
+    model = fit.model.edge_model
+    nodes = model.dyads.nodes
+    suffix = "" if nodes["id"].is_unique else "@" + id_column(table, model.group)
+    labels = [id_column(table, name) + suffix for name in ("node_1", "node_2")]
+    return fit.model.traits_of([locate(each, nodes["label"], what="network") for each in labels])
+
+
+def predictor_values(fit: RegressionFit, variable: str) -> np.ndarray | pd.Categorical:
+    """Return a predictor on the fitted rows; for a metric, its posterior mean."""
+    terms, pairs = fit.problem.terms, {str(factor): factor for factor in _pair_factors(fit)}
+    if variable in terms.uncertain.values():
+        return fit.metrics[variable].mean(axis=0)
+    inside = {part.name for factor in pairs.values() for part in factor.walk()}
+    fixed = replace(terms.design.formula, random=()).variables
+    choices = [*(name for name in fixed if name not in inside or has_column(terms.table, name)), *pairs]
+    if variable not in choices:
+        raise ModelError(unknown("predictor", variable, choices))
+    as_levels = any(
+        f.name == "C" and f.arguments == (Factor(variable),) for f in terms.design.formula.factors
+    )
+    factor = pairs.get(variable, Factor("C", (Factor(variable),)) if as_levels else Factor(variable))
+    values = factor_values(factor, terms.table, terms.ends)
+    if isinstance(values, pd.DataFrame):
+        raise ModelError(f"{variable} has a column for each level; read its coefficients in the summary.")
+    return values
+
+
+def average_expected(
+    fit: RegressionFit, variable: str, values: Sequence[Any], scale: str | None
+) -> np.ndarray:
+    """Average the expected response over the rows, with a predictor at each value: (draw, value)."""
+    inverse, observed = _inverse_link(fit, scale), predictor_values(fit, variable)
+    averages = []
+    for value in values:
+        rows = _rows_with(fit, variable, _constant(observed, variable, value))
+        if inverse is np.positive and not fit.problem.terms.uncertain:
+            rows = replace(rows, matrix=rows.matrix.mean(axis=0, keepdims=True))
+        parts = blocks(fit.chains * fit.draws, rows.matrix.size + len(rows.matrix))
+        averages.append(
+            np.concatenate([inverse(linear_predictor(fit, rows, part)).mean(axis=1) for part in parts])
+        )
+    return np.column_stack(averages)
+
+
+def _constant(
+    observed: np.ndarray | pd.Categorical, variable: str, value: Any
+) -> np.ndarray | pd.Categorical:
+    if isinstance(observed, pd.Categorical):
+        if label_text(value) not in observed.categories:
+            raise ModelError(unknown(f"level of {variable}", value, observed.categories))
+        return pd.Categorical([label_text(value)] * len(observed))
+    if isinstance(value, str):
+        raise ModelError(f"{variable} holds numbers, so it cannot be {value!r}.")
+    return np.full(len(observed), float(value))
+
+
+def _rows_with(fit: RegressionFit, variable: str, values: Any) -> Rows:
+    terms = fit.problem.terms
+    if variable in terms.uncertain.values():
+        return Rows(terms.known, (), {variable: values})
+    given: dict[Factor, Values] = {factor: values for factor in _pair_factors(fit) if str(factor) == variable}
+    table = terms.table if given else terms.table.assign(**{find_column(terms.table, variable): values})
+    return Rows(terms.on(table, terms.ends, given).matrix, (), {})
+
+
+def contrast(
+    fit: RegressionFit, variable: str, values: Sequence[Any] | None, scale: str | None, prob: float
+) -> pd.DataFrame:
+    """Summarise the pairwise differences in the expected response between values of a predictor."""
+    values = _usual_values(predictor_values(fit, variable)) if values is None else values
+    if isinstance(values, str) or np.ndim(values) != 1 or len(values) < 2:
+        raise ModelError(f"A contrast needs a list of two or more values of {variable}.")
+    averages = average_expected(fit, variable, values, scale)
+    names = [value if isinstance(value, str) else f"{value:.6g}" for value in values]
+    pairs = list(combinations(range(len(values)), 2))
+    differences = np.column_stack([averages[:, b] - averages[:, a] for a, b in pairs])
+    labels = [f"{variable}: {names[b]} - {names[a]}" for a, b in pairs]
+    table = summarize(differences.reshape(fit.chains, fit.draws, -1), labels, prob=prob, diagnostics=False)
+    return table.assign(p_positive=(differences > 0).mean(axis=0))
+
+
+def _usual_values(observed: np.ndarray | pd.Categorical) -> list[Any]:
+    if isinstance(observed, pd.Categorical):
+        return list(observed.categories)
+    quartiles = np.quantile(observed, [0.25, 0.75])
+    is_coarse = len(np.unique(observed)) == 2 or quartiles[0] == quartiles[1]
+    return [observed.min(), observed.max()] if is_coarse else list(quartiles)
