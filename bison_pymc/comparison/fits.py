@@ -1,0 +1,160 @@
+"""Evidence, cross-validation and comparison, for a fit of any kind."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from bison_pymc.common.errors import ModelError, unknown
+from bison_pymc.common.evidence import Evidence, evidence_table
+from bison_pymc.comparison.evidence import edge_evidence
+from bison_pymc.comparison.leave_out import dyad_loo, observation_loo
+from bison_pymc.edges.fit import EdgeFit
+
+if TYPE_CHECKING:
+    from arviz_stats.utils import ELPDData
+
+_UNITS = {"dyad": dyad_loo, "observation": observation_loo}
+
+
+def log_evidence(fit: Any, *, draws: int = 1000, warp: bool = False, seed: int | None = 0) -> Evidence:
+    """Give the log marginal likelihood of a fit's data under its model.
+
+    It is exact where edges are independent or share one weight. Otherwise the dyads' residuals are
+    integrated out, and bridge sampling integrates over the parameters that are left.
+
+    Parameters
+    ----------
+    fit
+        An edge fit, or a joint regression.
+    draws
+        The most posterior draws to evaluate; at most half of the fit's are. More give a smaller error.
+    warp
+        Use warp III, which is more precise for a skewed posterior and costs twice as much.
+    seed
+        Seeds the proposal's draws.
+
+    Returns
+    -------
+    Evidence
+        With the estimate in `value` and its standard error in `error`.
+    """
+    _check_draws(draws)
+    return edge_evidence(_edge_fit(fit), draws=draws, warp=warp, seed=seed)
+
+
+def loo(
+    fit: Any, *, unit: Literal["dyad", "observation", "node"] | None = None, draws: int = 1000
+) -> ELPDData:
+    """Estimate how well a fit predicts data left out of it, by Pareto-smoothed importance sampling.
+
+    Parameters
+    ----------
+    fit
+        An edge fit, or a regression.
+    unit
+        What to leave out. ``"dyad"``, the default for edges, is a pair with all its rows, directions and
+        periods; it asks how well the structure predicts a new pair. ``"observation"`` is one row of the
+        table; it asks how well the fit predicts more sampling of the same pairs. A nodal regression leaves
+        out a node's response.
+    draws
+        The most posterior draws to use.
+
+    Returns
+    -------
+    arviz.ELPDData
+        With `elpd`, `se`, `p`, and for each unit `elpd_i` and `pareto_k`.
+    """
+    _check_draws(draws)
+    edges = _edge_fit(fit)
+    if (unit or "dyad") not in _UNITS:
+        raise ModelError(unknown("unit", unit, _UNITS))
+    return _UNITS[unit or "dyad"](edges, draws)
+
+
+def compare(
+    fits: Mapping[str, Any], method: Literal["loo", "evidence"] = "loo", **options: Any
+) -> pd.DataFrame:
+    """Rank fits of the same data, best first.
+
+    Parameters
+    ----------
+    fits
+        Two or more fits, by name.
+    method
+        ``"loo"`` compares predictions, and ``"evidence"`` marginal likelihoods.
+    **options
+        Passed to `loo` or `log_evidence`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        By LOO, ArviZ's table: `elpd_diff` with its standard error `dse`, and stacking weights in `weight`.
+        By evidence, `log_bayes_factor` against the best with its error, and each model's `probability` if
+        all were equally likely beforehand. `plot_comparison` draws either.
+    """
+    if method not in ("loo", "evidence"):
+        raise ModelError(unknown("method", method, ["loo", "evidence"]))
+    if not isinstance(fits, Mapping) or len(fits) < 2:
+        raise ModelError('compare takes two or more fits by name, as in compare({"kin": a, "null": b}).')
+    _check_same_data(fits)
+    if method == "evidence":
+        return evidence_table({name: log_evidence(fit, **options) for name, fit in fits.items()})
+    return _stack({name: loo(fit, **options) for name, fit in fits.items()})
+
+
+def _stack(results: dict[str, ELPDData]) -> pd.DataFrame:
+    import arviz_stats
+
+    pointwise = {name: result.elpd_i.sortby(result.elpd_i.dims[0]) for name, result in results.items()}
+    first = next(iter(pointwise.values()))
+    if not all(each.coords.equals(first.coords) for each in pointwise.values()):
+        raise ModelError(
+            "These fits leave out different units, as when only one has group=. Compare them with "
+            "unit='observation' on the same table, or with method='evidence'."
+        )
+    # ArviZ takes exponentials, which underflow for pairs with many rows; a common shift changes no result.
+    best = np.max(list(pointwise.values()), axis=0)
+    shifted = {name: replace(results[name], elpd_i=each - best) for name, each in pointwise.items()}
+    return arviz_stats.compare(shifted, round_to="none")
+
+
+def _check_draws(draws: int) -> None:
+    if not isinstance(draws, int | np.integer) or draws < 100:
+        raise ModelError(f"draws must be a whole number of at least 100, not {draws!r}.")
+
+
+def _edge_fit(fit: Any) -> EdgeFit:
+    if not isinstance(fit, EdgeFit):
+        raise ModelError(f"Expected a fit, not a {type(fit).__name__}. Call .fit() on the model first.")
+    return fit
+
+
+def _check_same_data(fits: Mapping[str, Any]) -> None:
+    directed = all(_edge_fit(fit).dyads.directed for fit in fits.values())
+    (name, first), *others = ((name, _observations(_edge_fit(fit), directed)) for name, fit in fits.items())
+    for other, table in others:
+        if not table.equals(first):
+            raise ModelError(
+                f"{name!r} and {other!r} were fitted to different data, so their scores cannot be compared. "
+                "Fit both to the same rows and the same response, with the same aggregation."
+            )
+
+
+def _observations(fit: EdgeFit, directed: bool) -> pd.DataFrame:
+    """List what a fit's likelihood is a density of, whatever the order of the rows and the unit of effort."""
+    plan, rows = fit.model.plan, fit.model.plan.rows
+    ends = plan.dyads.ends[:, rows.edge]
+    first, second = plan.dyads.nodes["id"].to_numpy()[ends if directed else np.sort(ends, axis=0)]
+    effort = (rows.effort / rows.effort.max()).astype(np.float32)
+    table = pd.DataFrame(
+        {"first": first, "second": second, "events": rows.events, "effort": effort, **rows.extra}
+    )
+    if not rows.effort.all():
+        # Single bouts are counted by edge, so splitting the edges further makes other data.
+        table["edges"] = np.unique(rows.edge).size
+    return table.sort_values(list(table), ignore_index=True)

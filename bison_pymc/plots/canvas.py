@@ -1,0 +1,84 @@
+"""What the plots share: axes, colours, and the choice of groups and periods."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bison_pymc.common.errors import ModelError, unknown
+from bison_pymc.common.tables import find_column, label_text, typed_column
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from bison_pymc.edges.dyads import Group
+    from bison_pymc.edges.fit import EdgeFit
+
+type Choice = str | float | Sequence[str | float] | None
+
+INK, BLUE, ORANGE, GREY = "#1d2733", "#2b6cb0", "#dd6b20", "#a0aab5"
+
+
+def axes_or_new(ax: Axes | None, width: float, height: float) -> Axes:
+    """Take the caller's axes, or make a figure of this size in inches."""
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        ax = plt.subplots(figsize=(width, height), layout="compressed")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def weight_name(fit: EdgeFit, scale: str = "weight") -> str:
+    """Say what an edge weight is, for an axis."""
+    if scale == "link":
+        return f"ω, the {fit.model.link} of the weight"
+    if not fit.model.plan.likelihood.additive:
+        return "share of time"
+    return "probability in a sampling period" if fit.model.link == "logit" else "events per unit of effort"
+
+
+def chosen_groups(fit: EdgeFit, group: Choice) -> list[Group]:
+    """Give the groups asked for, or all."""
+    groups = fit.dyads.groups
+    return [groups[k] for k in _positions("group", group, [each.name for each in groups], fit.dyads.grouped)]
+
+
+def chosen_periods(fit: EdgeFit, period: Choice) -> list[int]:
+    """Give the positions of the periods asked for, or of all."""
+    return _positions("period", period, fit.dyads.periods or [""], bool(fit.dyads.periods))
+
+
+def chosen_edges(fit: EdgeFit, group: Choice, period: Choice) -> NDArray[np.intp]:
+    """Give the edges of the groups and periods asked for."""
+    dyads = np.r_[tuple(each.dyads for each in chosen_groups(fit, group))]
+    return (np.array(chosen_periods(fit, period))[:, None] * fit.dyads.n_dyads + dyads).ravel()
+
+
+def _positions(kind: str, asked: Choice, names: list[str], exists: bool) -> list[int]:
+    if asked is None:
+        return list(range(len(names)))
+    if not exists:
+        raise ModelError(f"This model has no {kind}s, so {kind}= cannot be used.")
+    wanted = [label_text(name) for name in np.atleast_1d(np.array(asked, dtype=object))]
+    for name in wanted or [""]:
+        if name not in names:
+            raise ModelError(unknown(kind, name, names))
+    return [names.index(name) for name in wanted]
+
+
+def trait(fit: EdgeFit, name: str) -> pd.Series:
+    """Give a trait of each node."""
+    if fit.model.traits is None:
+        raise ModelError(f"To use the trait {name!r}, give the model a table of traits in nodes=.")
+    return typed_column(fit.model.traits, find_column(fit.model.traits, name, what="node table"))
+
+
+def check_count(name: str, value: int | None) -> None:
+    """Refuse a number of things to show unless it is a positive whole number."""
+    if value is not None and (not isinstance(value, int | np.integer) or value < 1):
+        raise ModelError(f"{name} must be a positive whole number, not {value!r}.")

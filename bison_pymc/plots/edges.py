@@ -1,0 +1,215 @@
+"""Edge weights as a forest plot, as a heat map, and against the simple ratio index."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bison_pymc.common.errors import ModelError, unknown
+from bison_pymc.common.text import plot_text
+from bison_pymc.plots.canvas import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    Choice,
+    axes_or_new,
+    check_count,
+    chosen_edges,
+    chosen_groups,
+    chosen_periods,
+    trait,
+    weight_name,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from bison_pymc.edges.fit import EdgeFit
+
+type Scale = Literal["weight", "link"]
+
+_MOST_LABELS = 60
+_MOST_BARS = 2_000
+
+
+def plot_edges(
+    fit: EdgeFit,
+    *,
+    ax: Axes | None = None,
+    most: int | None = 30,
+    prob: float = 0.95,
+    scale: Scale = "weight",
+    group: Choice = None,
+    period: Choice = None,
+) -> Axes:
+    """Draw a forest plot: the median and interval of each edge, strongest first.
+
+    Parameters
+    ----------
+    fit
+        An edge fit.
+    ax
+        Where to draw.
+    most
+        How many edges to show; None shows all.
+    prob
+        The probability within each interval.
+    scale
+        ``"weight"``, or ``"link"`` for ω.
+    group, period
+        One or several to show; by default all.
+    """
+    check_count("most", most)
+    chosen, dyads = chosen_edges(fit, group, period), fit.dyads
+    edges = fit.edges(scale=scale, prob=prob)
+    order = chosen[np.argsort(-edges["median"].to_numpy()[chosen], kind="stable")][:most]
+    shown, rank = edges.iloc[order], np.arange(1, order.size + 1)
+    named = order.size <= _MOST_LABELS
+    ax = axes_or_new(ax, 6.5, 1.2 + 0.19 * order.size if named else 5)
+    for watched, colour, label in ((True, BLUE, "watched"), (False, ORANGE, "never watched: predicted")):
+        if (own := shown["observed"].to_numpy() == watched).any():
+            bounds = shown["lower"][own], shown["upper"][own]
+            ax.hlines(rank[own], *bounds, color=colour, alpha=0.6, linewidth=2 if named else 0.5, label=label)
+            ax.plot(shown["median"][own], rank[own], "o", color=INK, markersize=4 if named else 1)
+    if not shown["observed"].all():
+        ax.legend(frameon=False)
+    if named:
+        names = dyads.labels()[order % dyads.n_dyads]
+        names = (
+            [f"{name}, {when}" for name, when in zip(names, shown["period"], strict=True)]
+            if dyads.periods
+            else names
+        )
+        ax.set_yticks(rank, [plot_text(name) for name in names], fontsize=8)
+    else:
+        ax.set_ylabel("rank of the edge")
+    ax.set(
+        xlabel=f"{weight_name(fit, scale)}: median and {100 * prob:g}% interval", ylim=(order.size + 0.8, 0.2)
+    )
+    if order.size < chosen.size:
+        ax.set_title(f"The {order.size:,} strongest of {chosen.size:,} edges", fontsize="medium")
+    return ax
+
+
+def plot_matrix(
+    fit: EdgeFit,
+    *,
+    ax: Axes | None = None,
+    statistic: Literal["mean", "median", "sd", "lower", "upper"] = "mean",
+    order: str | None = None,
+    scale: Scale = "weight",
+    group: Choice = None,
+    period: str | float | None = None,
+) -> Axes:
+    """Draw a heat map of the edges; pairs that have no edge are left grey.
+
+    Parameters
+    ----------
+    fit
+        An edge fit.
+    ax
+        Where to draw.
+    statistic
+        Which column of ``fit.edges()`` to show.
+    order
+        A trait to sort the nodes by, or ``"id"``. By default, close companions are placed together.
+    scale
+        ``"weight"``, or ``"link"`` for ω.
+    group
+        One or several to show; by default all.
+    period
+        The period to show; by default the last.
+    """
+    from matplotlib import colormaps
+
+    if statistic not in (choices := ("mean", "median", "sd", "lower", "upper")):
+        raise ModelError(unknown("statistic", statistic, choices))
+    groups, periods, dyads = chosen_groups(fit, group), chosen_periods(fit, period), fit.dyads
+    if period is not None and len(periods) > 1:
+        raise ModelError("A heat map shows one period. Draw one for each, with ax=.")
+    edges = fit.edges(scale=scale).iloc[periods[-1] * dyads.n_dyads :][: dyads.n_dyads]
+    matrix = np.full((len(dyads.nodes),) * 2, np.nan)
+    matrix[dyads.second, dyads.first] = matrix[dyads.first, dyads.second] = edges[statistic]
+    matrix[dyads.first, dyads.second] = edges[statistic]
+    keys = None if order in (None, "id") else trait(fit, str(order))
+    blocks = []
+    for each in groups:
+        own = np.r_[each.nodes]
+        if keys is not None:
+            own = keys.iloc[own].sort_values(kind="stable").index.to_numpy()
+        blocks.append(own[_clustered(matrix[each.nodes, each.nodes])] if order is None else own)
+    nodes = np.concatenate(blocks)
+    ax = axes_or_new(ax, *(np.clip(2.5 + 0.14 * nodes.size, 5, 8.5) + np.array([1.2, 0])))
+    colours = colormaps["viridis"].with_extremes(bad="#e6e9ec")
+    image = ax.imshow(matrix[np.ix_(nodes, nodes)], cmap=colours, interpolation="nearest")
+    ax.figure.colorbar(image, ax=ax, shrink=0.7, label=f"{weight_name(fit, scale)} ({statistic})")
+    if nodes.size <= _MOST_LABELS:
+        ticks, names = np.arange(nodes.size) * 1.0, dyads.nodes["label"].iloc[nodes].tolist()
+    else:
+        ticks = np.cumsum([block.size for block in blocks]) - [block.size / 2 for block in blocks]
+        names = [each.name * dyads.grouped for each in groups]
+    ax.set_xticks(ticks, map(plot_text, names), rotation=90, fontsize=7)
+    ax.set_yticks(ticks, map(plot_text, names), fontsize=7)
+    ax.tick_params(length=0)
+    if dyads.directed:
+        ax.set(xlabel="receiver", ylabel="sender")
+    if dyads.periods:
+        ax.set_title(plot_text(f"Period {dyads.periods[periods[-1]]}"), fontsize="medium")
+    return ax
+
+
+def _clustered(matrix: NDArray[np.float64]) -> NDArray[np.intp]:
+    from scipy.cluster.hierarchy import leaves_list, linkage
+
+    filled = np.nan_to_num(matrix, nan=np.nanmin(matrix))
+    closeness = (filled + filled.T)[np.triu_indices(len(matrix), 1)]
+    return leaves_list(linkage(closeness.max() - closeness, "average", optimal_ordering=len(matrix) <= 300))
+
+
+def plot_ratio(
+    fit: EdgeFit, *, ax: Axes | None = None, prob: float = 0.95, group: Choice = None, period: Choice = None
+) -> Axes:
+    """Draw each watched edge's estimate against its simple ratio index, events / effort.
+
+    Edges with little effort lie off the diagonal, drawn toward what the model expects of such a pair.
+
+    Parameters
+    ----------
+    fit
+        An edge fit.
+    ax
+        Where to draw.
+    prob
+        The probability within each interval. Intervals are drawn for up to 2,000 edges.
+    group, period
+        One or several to show; by default all.
+    """
+    from matplotlib.colors import LogNorm
+
+    chosen = chosen_edges(fit, group, period)
+    totals = fit.model.totals().iloc[chosen]
+    totals = totals[totals["effort"] > 0].sort_values("effort")
+    if totals.empty:
+        raise ModelError("No edge of that group and period was watched.")
+    edges, ratio = fit.edges(prob=prob).loc[totals.index], totals["events"] / totals["effort"]
+    ax = axes_or_new(ax, 6, 4.8)
+    few = len(edges) <= _MOST_BARS
+    if few:
+        ax.vlines(ratio, edges["lower"], edges["upper"], color=GREY, alpha=0.5, linewidth=0.7)
+    varied = totals["effort"].nunique() > 1
+    style = {"c": totals["effort"], "norm": LogNorm(), "cmap": "viridis_r"} if varied else {"color": BLUE}
+    dots = ax.scatter(
+        ratio, edges["median"], s=14 if few else 4, zorder=3, linewidths=0, rasterized=not few, **style
+    )
+    if varied:
+        bar = ax.figure.colorbar(dots, ax=ax, label="effort", shrink=0.8, format="%g")
+        bar.ax.yaxis.set_minor_formatter(
+            "{x:g}" if totals["effort"].max() < 10 * totals["effort"].min() else ""
+        )
+    ax.axline((0, 0), slope=1, color=INK, linewidth=0.8, linestyle="--")
+    interval = f" and {100 * prob:g}% interval" * few
+    ax.set(xlabel="simple ratio index, events / effort", ylabel=f"{weight_name(fit)}\n(median{interval})")
+    return ax
