@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,7 @@ from bison_pymc.common.errors import ModelError
 from ernm.engine.changes import copy_state, toggle_all
 from ernm.engine.sampler import advance, record
 from ernm.engine.state import RUNNING, TOO_MANY_TIES, State, TermData
+from ernm.engine.struct import unshared
 from ernm.errors import DegeneracyError
 from ernm.network import Network
 from ernm.terms import Term, compile_terms
@@ -46,9 +46,10 @@ class Chain(State):
             **_empty_graph(model),
             **self._levels(),
             **model.moves,
-            statistics=np.zeros(size),
-            change=np.zeros(size),
-            theta=np.append(np.zeros(len(model.labels)), model.offsets),
+            statistics=unshared(np.zeros(size)),
+            change=unshared(np.zeros(size)),
+            theta=unshared(np.append(np.zeros(len(model.labels)), model.offsets)),
+            target=unshared(np.zeros(size)),
             taper=np.zeros(size),
             centre=np.zeros(size),
         )
@@ -103,10 +104,8 @@ class Chain(State):
 
     def reseed(self, seed: Seed) -> None:
         """Give the chain a new stream of random numbers."""
-        self._bit_generator = np.random.SFC64(np.random.default_rng(seed).integers(2**63, size=4))
-        interface: Any = self._bit_generator.ctypes
-        self.generator = interface.state_address
-        self.next_double = int.from_bytes(bytes(interface.next_double), sys.byteorder)
+        source = np.random.SFC64(np.random.default_rng(seed).integers(2**63, size=4))
+        self.generator = unshared(source.state["state"]["state"])
 
     def index(self, name: str) -> int:
         """Return an attribute's row in ``levels``."""
@@ -123,8 +122,14 @@ class Chain(State):
 
     def reset(self) -> None:
         """Return to the data."""
-        self.stopped = RUNNING if self.stopped == TOO_MANY_TIES else self.stopped
         copy_state(self.origin, self)
+        self.allow(len(self.ties))
+
+    def allow(self, ties: int) -> None:
+        """Let the chain run, even if it had outgrown an earlier limit, until it has this many ties."""
+        self.tie_limit = min(len(self.ties), ties)
+        if self.stopped == TOO_MANY_TIES:
+            self.stopped = RUNNING
 
     def run(self, proposals: int) -> None:
         """Make this many proposals."""
@@ -175,7 +180,8 @@ def _empty_graph(model: Model) -> dict[str, Any]:
         "start": np.cumsum(capacity) - capacity,
         "capacity": capacity,
         "pool": np.empty(pool, dtype=np.int32),
-        "slot": np.empty(pool, dtype=np.int32),
+        "end": np.empty(pool, dtype=np.int32),
+        "rank": np.empty(2 * tie_limit, dtype=np.int32),
         "pool_used": capacity.sum(),
         "ties": np.empty((tie_limit, 2), dtype=np.int32),
         "tie_limit": tie_limit,

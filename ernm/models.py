@@ -234,6 +234,11 @@ class Model:
         return np.array([value for term in self.terms if term.offset is not None for value in term.offset])
 
     @cached_property
+    def scales(self) -> np.ndarray:
+        """The size of a typical change in each of the estimated statistics."""
+        return np.array([term.scale for term in self.terms if term.offset is None for _ in term.labels])
+
+    @cached_property
     def dependent(self) -> np.ndarray:
         """Which of `columns` make ties or outcomes depend on each other."""
         labels = {label for term in self.terms if self.order(term) > 1 for label in term.labels}
@@ -427,19 +432,19 @@ class Model:
 
     def effects(self, theta: Any, **options: Any) -> Any:
         """Estimate the effects of peers and of a treatment at known coefficients; see `Fit.effects`."""
-        from ernm.causal.effects import effects
+        from ernm.causal import effects
 
         return effects(self, theta, **options)
 
     def policy(self, theta: Any, **options: Any) -> Any:
         """Simulate assigning a treatment, at known coefficients; see `Fit.policy`."""
-        from ernm.causal.policy import policy
+        from ernm.causal import policy
 
         return policy(self, theta, **options)
 
     def evolve(self, theta: Any, **options: Any) -> Any:
         """Run the process in which ties and outcomes take turns to change, and keep its trajectory."""
-        from ernm.causal.process import evolve
+        from ernm.causal import evolve
 
         return evolve(self, theta, **options)
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ernm.engine.compiling import inline, kernel
-from ernm.engine.graph import find_common, has_room, has_tie, link, unlink
+from ernm.engine.graph import find_common, find_tie, has_room, has_tie, link, unlink
 from ernm.engine.state import State, call_term, term_at
 
 
@@ -16,14 +16,31 @@ def _clear_change(state: State) -> None:
 
 
 @inline
-def tie_change(state: State, i: int, j: int, present: int) -> None:
-    """Set ``state.change`` to the statistics with the tie i → j less those without it."""
-    _clear_change(state)
+def find_partners(state: State, i: int, j: int) -> None:
+    """List the two-paths from i to j, if any term or proposal uses them."""
     if state.uses_partners:
         state.n_partners = find_common(state, i, state.inward + j, state.partners)
-    for address in state.tie_terms:
-        term = term_at(address)
-        call_term(term.tie_change, (state, term, i, j, present))
+
+
+@inline
+def ask_terms(state: State, i: int, j: int, present: int) -> None:
+    """Do the rest of `tie_change`, once the partners are listed."""
+    _clear_change(state)
+    terms = state.tie_terms
+    # The inner loop is unrolled, so each term has a call site of its own, which the processor predicts.
+    for first in range(0, len(terms), 8):
+        for k in range(8):
+            if first + k == len(terms):
+                return
+            term = term_at(terms[first + k])
+            call_term(term.tie_change, (state, term, i, j, present))
+
+
+@inline
+def tie_change(state: State, i: int, j: int, present: int) -> None:
+    """Set ``state.change`` to the statistics with the tie i → j less those without it."""
+    find_partners(state, i, j)
+    ask_terms(state, i, j, present)
 
 
 @inline
@@ -58,8 +75,9 @@ def _add_change(state: State, sign: float) -> None:
 
 
 @inline
-def commit_tie(state: State, i: int, j: int, present: int) -> None:
-    """Toggle the tie whose change was last computed."""
+def commit_tie(state: State, i: int, j: int, tie: int) -> None:
+    """Toggle the dyad whose change was last computed, given its row of ``state.ties`` or -1."""
+    present = np.int64(tie >= 0)
     if not (present or has_room(state)):
         return
     _add_change(state, 1.0 - 2 * present)
@@ -67,7 +85,7 @@ def commit_tie(state: State, i: int, j: int, present: int) -> None:
         term = term_at(address)
         call_term(term.tie_update, (state, term, i, j, present))
     if present:
-        unlink(state, i, j)
+        unlink(state, tie)
     else:
         link(state, i, j)
 
@@ -90,7 +108,7 @@ def toggle(state: State, i: int, j: int) -> None:
     """Add the tie i → j if it is absent, and remove it otherwise."""
     present = has_tie(state, i, j)
     tie_change(state, i, j, present)
-    commit_tie(state, i, j, present)
+    commit_tie(state, i, j, find_tie(state, i, j))
 
 
 @kernel
@@ -170,7 +188,8 @@ def copy_state(source: State, target: State) -> None:
     _copy(source.start, target.start, source.start.size)
     _copy(source.capacity, target.capacity, source.capacity.size)
     _copy(source.pool, target.pool, source.pool_used)
-    _copy(source.slot, target.slot, source.pool_used)
+    _copy(source.end, target.end, source.pool_used)
+    _copy(source.rank, target.rank, 2 * source.n_ties)
     _copy(source.ties, target.ties, 2 * source.n_ties)
     _copy(source.bits, target.bits, source.bits.size)
     _copy(source.levels, target.levels, source.levels.size)

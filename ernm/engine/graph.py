@@ -85,42 +85,36 @@ def find_common(state: State, a: int, b: int, out: np.ndarray) -> int:
 
 
 @inline
-def _flip_bit(state: State, row: int, j: int, present: bool) -> None:
-    bit = j & state.bit_mask
-    mask = _ONE << np.uint64(bit & 63)
-    word = state.bits[row, bit >> 6]
-    state.bits[row, bit >> 6] = word | mask if present else word & ~mask
-
-
-@inline
-def _append(state: State, row: int, j: int) -> None:
+def _append(state: State, row: int, j: int, end: int) -> None:
     degree = state.degree[row]
     if degree == state.capacity[row]:
         for k in range(degree):
             state.pool[state.pool_used + k] = state.pool[state.start[row] + k]
-            state.slot[state.pool_used + k] = state.slot[state.start[row] + k]
+            state.end[state.pool_used + k] = state.end[state.start[row] + k]
         state.start[row] = state.pool_used
         state.capacity[row] = 2 * degree
         state.pool_used += 2 * degree
-    state.pool[state.start[row] + degree] = j
-    state.slot[state.start[row] + degree] = state.n_ties
+    place = state.start[row] + degree
+    state.pool[place], state.end[place], state.rank[end] = j, end, degree
     state.degree[row] = degree + 1
     state.top_degree = max(state.top_degree, degree + 1)
-    _flip_bit(state, row, j, degree >= 0)
+    bit = j & state.bit_mask
+    state.bits[row, bit >> 6] |= _ONE << np.uint64(bit & 63)
 
 
 @inline
-def _remove(state: State, row: int, j: int) -> int:
-    last = state.start[row] + state.degree[row] - 1
-    place, sharing_bit = 0, 0
-    for k in range(state.start[row], last + 1):
-        place = k if state.pool[k] == j else place
-        sharing_bit += ((state.pool[k] ^ j) & state.bit_mask) == 0
-    slot = np.int64(state.slot[place])
-    state.pool[place], state.slot[place] = state.pool[last], state.slot[last]
+def _remove(state: State, row: int, j: int, end: int) -> None:
+    rank = state.rank[end]
     state.degree[row] -= 1
-    _flip_bit(state, row, j, sharing_bit > 1)
-    return slot
+    place, last = state.start[row] + rank, state.start[row] + state.degree[row]
+    moved = state.end[last]
+    state.pool[place], state.end[place], state.rank[moved] = state.pool[last], moved, rank
+    bit, still_set = j & state.bit_mask, False
+    if state.bit_mask < state.n - 1:
+        for k in neighbours(state, row):
+            still_set |= (k & state.bit_mask) == bit
+    if not still_set:
+        state.bits[row, bit >> 6] &= ~(_ONE << np.uint64(bit & 63))
 
 
 @inline
@@ -135,21 +129,29 @@ def has_room(state: State) -> bool:
 @inline
 def link(state: State, i: int, j: int) -> None:
     """Add the absent tie i → j to the graph alone."""
-    _append(state, i, j)
-    _append(state, state.inward + j, i)
-    state.ties[state.n_ties, 0], state.ties[state.n_ties, 1] = i, j
-    state.n_ties += 1
+    tie = state.n_ties
+    _append(state, i, j, 2 * tie)
+    _append(state, state.inward + j, i, 2 * tie + 1)
+    state.ties[tie, 0], state.ties[tie, 1] = i, j
+    state.n_ties = tie + 1
 
 
 @inline
-def unlink(state: State, i: int, j: int) -> None:
-    """Take the tie i → j from the graph alone."""
-    slot = _remove(state, i, j)
-    _remove(state, state.inward + j, i)
-    state.n_ties -= 1
-    if slot != state.n_ties:
-        a, b = np.int64(state.ties[state.n_ties, 0]), np.int64(state.ties[state.n_ties, 1])
-        state.ties[slot, 0], state.ties[slot, 1] = a, b
-        # A tie's place is read from either end, since an undirected one may be named in either order.
-        state.slot[_place(state, a, b)] = slot
-        state.slot[_place(state, state.inward + b, a)] = slot
+def find_tie(state: State, i: int, j: int) -> int:
+    """Return the row of ``state.ties`` that holds the tie i → j, or -1."""
+    place = _place(state, i, j)
+    return np.int64(state.end[place] >> 1) if place >= 0 else -1
+
+
+@inline
+def unlink(state: State, tie: int) -> None:
+    """Take this row of ``state.ties`` from the graph alone."""
+    i, j = np.int64(state.ties[tie, 0]), np.int64(state.ties[tie, 1])
+    _remove(state, i, j, 2 * tie)
+    _remove(state, state.inward + j, i, 2 * tie + 1)
+    last = state.n_ties = state.n_ties - 1
+    if tie != last:
+        for side in range(2):
+            node, rank = state.ties[last, side], state.rank[2 * last + side]
+            state.ties[tie, side], state.rank[2 * tie + side] = node, rank
+            state.end[state.start[side * state.inward + node] + rank] = 2 * tie + side

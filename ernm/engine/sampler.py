@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from ernm.engine.changes import commit_level, commit_tie, log_ratio, node_change, tie_change
+from ernm.engine.changes import ask_terms, commit_level, commit_tie, find_partners, log_ratio, node_change
 from ernm.engine.compiling import inline, kernel
-from ernm.engine.graph import has_tie
+from ernm.engine.graph import find_tie, has_tie
 from ernm.engine.state import State, below, uniform
 
 BLOCKS, STRATA = 0, 1
@@ -19,9 +19,10 @@ def _move_value(state: State) -> None:
     levels = np.int64(state.n_levels[attribute])
     level = state.levels[attribute, i] + 1 + below(state, levels - 1)
     level -= levels * (level >= levels)
+    bar = math.log(uniform(state) / 0.99)
     node_change(state, attribute, i, level)
     # A sure acceptance would leave a binary outcome with even odds alternating for ever.
-    if uniform(state) < min(0.99, 0.99 * math.exp(log_ratio(state, 1.0))):
+    if bar < min(0.0, log_ratio(state, 1.0)):
         commit_level(state, attribute, i, level)
 
 
@@ -90,7 +91,7 @@ def _is_allowed(state: State, i: int, j: int, present: int) -> bool:
 def _move_tie(state: State, u: float) -> None:
     """Given a uniform u, offer to toggle a listed dyad, or else to delete a tie or to add one."""
     listed = len(state.listed_dyads) > 0
-    evidence = 0.0
+    evidence, tie = 0.0, -1
     if listed:
         pick = below(state, len(state.listed_dyads))
         i, j = np.int64(state.listed_dyads[pick, 0]), np.int64(state.listed_dyads[pick, 1])
@@ -100,31 +101,32 @@ def _move_tie(state: State, u: float) -> None:
     elif u < 0.5:
         if state.n_ties == 0:
             return
-        (i, j), present = _draw_tie(state), 1
+        tie = np.int64(2 * u * state.n_ties)
+        i, j, present = np.int64(state.ties[tie, 0]), np.int64(state.ties[tie, 1]), 1
     else:
         (i, j), present = _draw_addition(state, 2 * u - 1), 0
         if i == j or has_tie(state, i, j):
             return
-    tie_change(state, i, j, present)
-    sign = 1.0 - 2 * present
-    ratio = math.exp(log_ratio(state, sign) + sign * evidence)
-    others = state.n_ties - present
+    find_partners(state, i, j)
+    sign, others = 1.0 - 2 * present, state.n_ties - present
     # The chance of offering to add this tie, over that of offering to delete it.
     hastings = 1.0 if listed else _addition_probability(state, i, j, others) * (others + 1)
-    u = uniform(state)
-    accepted = u < ratio * hastings if present else u * hastings < ratio
-    if accepted and _is_allowed(state, i, j, present):
-        commit_tie(state, i, j, present)
+    bar = math.log(uniform(state) * (1 / hastings if present else hastings)) - sign * evidence
+    ask_terms(state, i, j, present)
+    if log_ratio(state, sign) > bar and _is_allowed(state, i, j, present):
+        commit_tie(state, i, j, find_tie(state, i, j) if listed and present else tie)
 
 
 @kernel
 def advance(state: State, proposals: int) -> None:
     """Make this many proposals, or fewer if the chain is stopped."""
     rescale = 1 / (1 - state.node_share)
+    upcoming = uniform(state)
     for _ in range(proposals):
         if state.stopped:
             return
-        u = uniform(state) - state.node_share
+        # Drawn a step ahead, so that the branches on it are settled early.
+        u, upcoming = upcoming - state.node_share, uniform(state)
         if u < 0:
             _move_value(state)
         else:

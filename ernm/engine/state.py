@@ -17,6 +17,7 @@ from ernm.engine.struct import (
     IntTable,
     Longs,
     Struct,
+    Words,
     function_caller,
     struct_reader,
 )
@@ -36,15 +37,16 @@ class State(Struct):
     directed: int
     inward: int
     stopped: int
-    generator: int
-    next_double: int
+    generator: Words
 
-    # Each row's neighbours lie in pool[start:start + degree]; slot holds their ties' places in `ties`.
+    # Each row's neighbours lie in pool[start:start + degree]. Tie t has the ends 2t and 2t + 1:
+    # `end` gives the one that each place in the pool stands for, and `rank` each end's place in its row.
     degree: Ints
     start: Ints
     capacity: Ints
     pool: Ints
-    slot: Ints
+    end: Ints
+    rank: Ints
     pool_used: int
     top_degree: int
     ties: IntTable
@@ -61,6 +63,7 @@ class State(Struct):
     statistics: Floats
     change: Floats
     theta: Floats
+    target: Floats
     taper: Floats
     centre: Floats
     tapered: int
@@ -129,7 +132,6 @@ _TERM_SIGNATURE = types.void(State._numba_type_, TermData._numba_type_, types.in
 
 term_at = struct_reader(TermData)
 call_term = function_caller(_TERM_SIGNATURE)
-_call_generator = function_caller(types.float64(types.int64))
 
 
 class ChangeStatistic:
@@ -150,12 +152,13 @@ class ChangeStatistic:
         # Users' functions may read globals or call helpers that no cache stamp would notice.
         ours = self.function.__module__.startswith("ernm.")
         function = stamped(self.function) if ours else self.function
-        return numba.cfunc(_TERM_SIGNATURE, cache=ours, **OPTIONS)(function)
+        return numba.njit(_TERM_SIGNATURE, cache=ours, no_cfunc_wrapper=True, **OPTIONS)(function)
 
     @property
     def address(self) -> int:
         """Where the compiled function is."""
-        return self._compiled.address
+        (result,) = self._compiled.overloads.values()
+        return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"function": self.function}
@@ -163,11 +166,26 @@ class ChangeStatistic:
 
 @inline
 def uniform(state: State) -> float:
-    """Draw from U(0, 1) with the chain's own NumPy bit generator."""
-    return _call_generator(state.next_double, (state.generator,))
+    """Draw from U(0, 1). This is NumPy's SFC64, step for step, without the cost of calling it."""
+    words = state.generator
+    a, b, c, counter = words[0], words[1], words[2], words[3]
+    draw = a + b + counter
+    words[0], words[1] = b ^ (b >> np.uint64(11)), c + (c << np.uint64(3))
+    words[2], words[3] = ((c << np.uint64(24)) | (c >> np.uint64(40))) + draw, counter + np.uint64(1)
+    return np.int64(draw >> np.uint64(11)) * 2.0**-53
 
 
 @inline
 def below(state: State, count: int) -> np.int64:
     """Draw an integer from 0 to count − 1."""
     return np.int64(uniform(state) * count)
+
+
+@inline
+def add_to_column(term: TermData, column: int, value: float) -> None:
+    """Add to one of a term's changes, or to none if the column is negative."""
+    # Later loads wait for a store's address, so a lone statistic's must not depend on the data.
+    if len(term.change) == 1:
+        term.change[0] += value * (column + 1)
+    elif column >= 0:
+        term.change[column] += value

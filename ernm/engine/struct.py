@@ -5,28 +5,44 @@ change statistic does. A `Struct` keeps its fields' addresses and shapes in a sm
 """
 
 import inspect
+import operator
 from typing import Annotated, Any, ClassVar, get_args
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
+from numba.core.imputils import lower_builtin, lower_getattr_generic, lower_setattr_generic
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 from numba.np.numpy_support import as_dtype
 
-Ints = Annotated[np.ndarray, types.int32[::1]]
-IntTable = Annotated[np.ndarray, types.int32[:, ::1]]
-Longs = Annotated[np.ndarray, types.int64[::1]]
-BitTable = Annotated[np.ndarray, types.uint64[:, ::1]]
-Floats = Annotated[np.ndarray, types.float64[::1]]
-FloatTable = Annotated[np.ndarray, types.float64[:, ::1]]
+
+class _FieldArray(types.Array):
+    """An array whose indices never count from the end, which saves a test at every access."""
+
+    def __init__(self, dtype: types.Type, ndim: int) -> None:
+        super().__init__(dtype, ndim, "C", name=f"field({dtype}, {ndim}d)")
+
+
+Ints = Annotated[np.ndarray, _FieldArray(types.int32, 1)]
+IntTable = Annotated[np.ndarray, _FieldArray(types.int32, 2)]
+Longs = Annotated[np.ndarray, _FieldArray(types.int64, 1)]
+Words = Annotated[np.ndarray, _FieldArray(types.uint64, 1)]
+BitTable = Annotated[np.ndarray, _FieldArray(types.uint64, 2)]
+Floats = Annotated[np.ndarray, _FieldArray(types.float64, 1)]
+FloatTable = Annotated[np.ndarray, _FieldArray(types.float64, 2)]
 
 _SCALARS = {int: types.int64, float: types.float64}
 _WORD = ir.IntType(64)
-# Threads write to their own tables all the time, so no two may share a cache line.
 _PADDING = 16
+
+
+def unshared(values: np.ndarray) -> np.ndarray:
+    """Copy a small array that a thread writes all the time, onto cache lines that no other thread uses."""
+    padded = np.zeros(len(values) + 2 * _PADDING, dtype=values.dtype)
+    padded[_PADDING:-_PADDING] = values
+    return padded[_PADDING:-_PADDING]
 
 
 class StructType(types.Type):
@@ -55,7 +71,7 @@ class Struct:
             cls._numba_type_ = StructType(f"{cls.__module__}.{cls.__name__}", fields)
 
     def __init__(self, **fields: Any) -> None:
-        self._words = np.zeros(3 * len(self._numba_type_.fields) + _PADDING, dtype=np.int64)
+        self._words = unshared(np.zeros(3 * len(self._numba_type_.fields), dtype=np.int64))
         self.address = self._words.ctypes.data
         for name, value in fields.items():
             setattr(self, name, value)
@@ -141,6 +157,48 @@ def _set_field(context: Any, builder: Any, signature: Any, arguments: Any, name:
     builder.store(value, _scalar_pointer(context, builder, arguments[0], word, kind))
 
 
+register_model(_FieldArray)(models.ArrayModel)
+
+
+def _item_pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    kind, index = signature.args[:2]
+    array = context.make_array(kind)(context, builder, arguments[0])
+    if isinstance(index, types.Integer):
+        given = [(arguments[1], index)]
+    else:
+        given = list(zip(cgutils.unpack_tuple(builder, arguments[1]), index, strict=True))
+    indices = [context.cast(builder, value, found, types.intp) for value, found in given]
+    return cgutils.get_item_pointer(context, builder, kind, array, indices, wraparound=False)
+
+
+def _is_item(signature: Any) -> bool:
+    kind, index = signature.args[:2]
+    indices = index if isinstance(index, types.BaseTuple) else [index]
+    return len(indices) == kind.ndim and all(isinstance(each, types.Integer) for each in indices)
+
+
+@lower_builtin(operator.getitem, _FieldArray, types.Integer)
+@lower_builtin(operator.getitem, _FieldArray, types.BaseTuple)
+def _get_item(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    if _is_item(signature):
+        return builder.load(_item_pointer(context, builder, signature, arguments))
+    return _as_plain_array(operator.getitem, context, builder, signature, arguments)
+
+
+@lower_builtin(operator.setitem, _FieldArray, types.Any, types.Any)
+def _set_item(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    if not _is_item(signature):
+        return _as_plain_array(operator.setitem, context, builder, signature, arguments)
+    value = context.cast(builder, arguments[2], signature.args[2], signature.args[0].dtype)
+    builder.store(value, _item_pointer(context, builder, signature, arguments))
+    return context.get_dummy_value()
+
+
+def _as_plain_array(function: Any, context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    plain = signature.replace(args=(signature.args[0].copy(), *signature.args[1:]))
+    return context.get_function(function, plain)(builder, arguments)
+
+
 def struct_reader(cls: type[Struct]) -> Any:
     """Make the function with which a kernel turns an address into an instance of `cls`."""
 
@@ -155,15 +213,21 @@ def struct_reader(cls: type[Struct]) -> Any:
 
 
 def function_caller(signature: Any) -> Any:
-    """Make ``call(address, arguments)``, with which a kernel calls C functions of this signature."""
+    """Make ``call(address, arguments)``, with which a kernel calls compiled functions of this signature."""
 
     @intrinsic
     def call(typing: Any, address: Any, arguments: Any) -> Any:
         def generate(context: Any, builder: Any, outer: Any, values: Any) -> Any:
             given = zip(cgutils.unpack_tuple(builder, values[1]), arguments, signature.args, strict=True)
             cast = [context.cast(builder, value, found, wanted) for value, found, wanted in given]
-            shape = ir.FunctionType(context.get_value_type(signature.return_type), [v.type for v in cast])
-            return builder.call(builder.inttoptr(values[0], shape.as_pointer()), cast)
+            shape = context.call_conv.get_function_type(signature.return_type, signature.args)
+            callee = builder.inttoptr(values[0], shape.as_pointer())
+            status, result = context.call_conv.call_function(
+                builder, callee, signature.return_type, signature.args, cast
+            )
+            with cgutils.if_unlikely(builder, status.is_error):
+                context.call_conv.return_status_propagate(builder, status)
+            return result
 
         return signature.return_type(types.int64, arguments), generate
 

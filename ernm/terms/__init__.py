@@ -12,6 +12,7 @@ __all__ = ["TERMS", "Context", "Term", "build_term", "compile_terms", "register_
 @cache
 def compile_terms() -> list[int]:
     """Compile every built-in change statistic together, so that no later formula waits for the compiler."""
+    homophily.references(1, 1)
     modules = (covariates, degree, homophily, node_changes, outcomes, partners)
     found = (value for module in modules for value in vars(module).values())
     return [value.address for value in found if isinstance(value, ChangeStatistic)]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bison_pymc.common.errors import ModelError, unknown
-from ernm.engine.state import ChangeStatistic, State, TermData
+from ernm.engine.state import ChangeStatistic, State, TermData, add_to_column
 from ernm.terms.base import (
     Context,
     Term,
@@ -24,9 +24,7 @@ _INFIX = {"both": "", "in": "i", "out": "o"}
 
 @ChangeStatistic
 def _match_change(state: State, term: TermData, i: int, j: int, present: int) -> None:
-    column = term.columns[0, term.x[i]]
-    if column >= 0:
-        term.change[column] += term.x[i] == term.x[j]
+    add_to_column(term, term.columns[0, term.x[i]], 1.0 * (term.x[i] == term.x[j]))
 
 
 @register_term
@@ -74,8 +72,7 @@ def nodemix(context: Context, attr: Any, levels: Any = None, levels2: Any = Fals
 def _ends_change(state: State, term: TermData, i: int, j: int, present: int) -> None:
     for end in range(2):
         level = term.x[j if end else i]
-        if term.columns[0, level] >= 0:
-            term.change[term.columns[0, level]] += term.options[end] * term.table[0, level]
+        add_to_column(term, term.columns[0, level], term.options[end] * term.table[0, level])
 
 
 def _factor(context: Context, attr: Any, levels: Any, direction: str) -> Term:

@@ -6,16 +6,18 @@ so the reference of every node at either level: row 1 + k is therefore the degre
 """
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from ernm.engine.compiling import inline, kernel
 from ernm.engine.graph import has_tie, neighbours
-from ernm.engine.state import ChangeStatistic, State, TermData
+from ernm.engine.state import ChangeStatistic, State, TermData, add_to_column
 from ernm.terms.base import Context, Term, pooled_or_split, register_term
 
-_REMEMBERED_DEGREES = 512
+_LEAST_DEGREES = 48
+_TABLE_CELLS = 150_000
 
 
 @kernel
@@ -34,44 +36,71 @@ def _binomial_root(trials: int, share: float) -> float:
     return total / mass
 
 
+@kernel
+def _fill_references(table: np.ndarray) -> None:
+    for count in range(len(table)):
+        for degree in range(table.shape[1]):
+            table[count, degree] = _binomial_root(degree, count / (len(table) - 1))
+
+
+@lru_cache(maxsize=4)
+def references(n: int, degrees: int) -> np.ndarray:
+    """Tabulate E√B by the level's count and the degree. The last row, where the share is 1, is √degree."""
+    table = np.empty((n + 1, degrees))
+    _fill_references(table)
+    return table
+
+
 @inline
 def _reference(state: State, term: TermData, count: int, degree: int) -> float:
-    """Return E√B for a level of `count` nodes. Chains share the table, and fill it with equal values."""
-    if degree >= term.table.shape[1]:
-        return _binomial_root(degree, count / state.n)
-    if term.table[count, degree] == 0:
-        # One more than the value, so that 0 can mean unknown.
-        term.table[count, degree] = 1 + _binomial_root(degree, count / state.n)
-    return term.table[count, degree] - 1
+    if degree < term.table.shape[1]:
+        return term.table[count, degree]
+    return _binomial_root(degree, count / state.n)
 
 
 @inline
 def _degree(state: State, term: TermData, i: int) -> int:
-    incoming = state.directed * term.options[1] * state.degree[state.inward + i]
-    return term.options[0] * state.degree[i] + incoming
+    if state.directed:
+        return term.options[0] * state.degree[i] + term.options[1] * state.degree[state.inward + i]
+    return np.int64(state.degree[i])
+
+
+@inline
+def _end_change(state: State, term: TermData, node: int, match: int, present: int) -> None:
+    level = term.x[node]
+    column, count = term.columns[0, level], np.int64(state.level_counts[term.x_row, level])
+    degree, matches = _degree(state, term, node) - present, term.memory[0, node] - (present & match)
+    if degree + 1 < term.table.shape[1]:
+        roots = term.table[state.n, matches + match] - term.table[state.n, matches]
+        change = roots - (term.table[count, degree + 1] - term.table[count, degree])
+    else:
+        change = _untabulated_change(degree, matches, match, count / state.n)
+    add_to_column(term, column, change)
+
+
+@kernel
+def _untabulated_change(degree: int, matches: int, match: int, share: float) -> float:
+    expected = _binomial_root(degree + 1, share) - _binomial_root(degree, share)
+    return math.sqrt(matches + match) - math.sqrt(matches) - expected
 
 
 @ChangeStatistic
 def _tie_change(state: State, term: TermData, i: int, j: int, present: int) -> None:
-    for end in range(2):
-        node = j if end else i
-        column = term.columns[0, term.x[node]]
-        if term.options[end] and column >= 0:
-            count = np.int64(state.level_counts[term.x_row, term.x[node]])
-            degree = _degree(state, term, node) - present
-            match = np.int64(term.x[i] == term.x[j])
-            matches = term.memory[0, node] - present * match
-            expected = _reference(state, term, count, degree + 1) - _reference(state, term, count, degree)
-            term.change[column] += math.sqrt(matches + match) - math.sqrt(matches) - expected
+    match = np.int64(term.x[i] == term.x[j])
+    if term.options[0]:
+        _end_change(state, term, i, match, present)
+    if term.options[1]:
+        _end_change(state, term, j, match, present)
 
 
 @ChangeStatistic
 def _tie_update(state: State, term: TermData, i: int, j: int, present: int) -> None:
     step = 1 - 2 * present
+    matched = step * np.int64(term.x[i] == term.x[j])
     for end in range(2):
         node = j if end else i
         if term.options[end]:
-            term.memory[0, node] += step * (term.x[i] == term.x[j])
+            term.memory[0, node] += matched
             if len(term.memory) > 1:
                 degree = _degree(state, term, node)
                 term.memory[1 + term.x[node], degree] -= 1
@@ -83,7 +112,10 @@ def _shift_share(state: State, term: TermData, level: int, step: int, degree: in
     """Return the change in a level's summed references when a node of this degree joins or leaves it."""
     count = np.int64(state.level_counts[term.x_row, level])
     total = step * _reference(state, term, count + step, degree)
-    for d in range(1, min((1 + state.directed) * state.top_degree + 1, term.memory.shape[1])):
+    degrees = min((1 + state.directed) * state.top_degree + 1, term.memory.shape[1])
+    for d in range(min(degrees, term.table.shape[1])):
+        total += term.memory[1 + level, d] * (term.table[count + step, d] - term.table[count, d])
+    for d in range(term.table.shape[1], degrees):
         if term.memory[1 + level, d]:
             moved = _reference(state, term, count + step, d) - _reference(state, term, count, d)
             total += term.memory[1 + level, d] * moved
@@ -101,12 +133,14 @@ def _node_change(state: State, term: TermData, attribute: int, i: int, level: in
             twice = has_tie(state, (1 - side) * state.inward + i, np.int64(j)) if both_ways else 0
             if term.options[1 - side] and not (twice and side):
                 step = (1 + twice) * (np.int64(term.x[j] == level) - np.int64(term.x[j] == old))
-                moved = math.sqrt(term.memory[0, j] + step) - math.sqrt(term.memory[0, j])
+                matches = np.int64(term.memory[0, j])
+                moved = _reference(state, term, state.n, matches + step) - _reference(
+                    state, term, state.n, matches
+                )
                 lost, gained = lost + min(moved, 0.0), gained + max(moved, 0.0)
     degree = _degree(state, term, i)
     for k, step, roots in ((old, -1, lost), (level, 1, gained + math.sqrt(own))):
-        if term.columns[0, k] >= 0:
-            term.change[term.columns[0, k]] += roots - _shift_share(state, term, k, step, degree)
+        add_to_column(term, term.columns[0, k], roots - _shift_share(state, term, k, step, degree))
 
 
 @ChangeStatistic
@@ -146,7 +180,7 @@ def homophily(
         attributes=(x.name, x.name),
         options=sides,
         columns=[columns],
-        table=np.zeros((n + 1, min(width, _REMEMBERED_DEGREES))),
+        table=references(n, min(width, max(_LEAST_DEGREES, _TABLE_CELLS // n))),
         favours="matching",
         memory=memory,
         tie_update=_tie_update,

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from ernm.engine.changes import find_partners
 from ernm.engine.compiling import inline
-from ernm.engine.graph import find_common, link, neighbours, unlink
+from ernm.engine.graph import find_tie, link, neighbours, unlink
 from ernm.engine.state import ChangeStatistic, State, TermData, call_term
 
 
@@ -45,11 +46,10 @@ def by_rewiring(state: State, term: TermData, attribute: int, i: int, level: int
         state.levels[attribute, i] = old if present else level
         for k in range(count):
             a, b = (i, np.int64(others[k])) if k < sent else (np.int64(others[k]), i)
-            if state.uses_partners:
-                state.n_partners = find_common(state, a, state.inward + b, state.partners)
+            find_partners(state, a, b)
             call_term(term.tie_change, (state, term, a, b, present))
             if present:
-                unlink(state, a, b)
+                unlink(state, find_tie(state, a, b))
             else:
                 link(state, a, b)
     state.levels[attribute, i] = old

@@ -7,15 +7,14 @@ import numpy as np
 
 from ernm.engine.compiling import inline
 from ernm.engine.graph import neighbours
-from ernm.engine.state import ChangeStatistic, State, TermData
+from ernm.engine.state import ChangeStatistic, State, TermData, add_to_column
 from ernm.terms.base import Context, Term, check_size, choose_levels, register_term, spread
 
 
 @inline
 def _add_product(term: TermData, outcome: int, predictor: int, weight: float) -> None:
     first, offset = term.columns[0, outcome], term.columns[1, predictor]
-    if min(first, offset) >= 0:
-        term.change[first + offset] += weight * term.table[0, predictor]
+    add_to_column(term, first + offset if min(first, offset) >= 0 else -1, weight * term.table[0, predictor])
 
 
 @inline
@@ -28,9 +27,8 @@ def _levels_after(term: TermData, attribute: int, i: int, level: int) -> tuple[n
 
 @ChangeStatistic
 def _count_change(state: State, term: TermData, attribute: int, i: int, level: int) -> None:
-    for column, step in ((term.columns[0, term.x[i]], -1), (term.columns[0, level], 1)):
-        if column >= 0:
-            term.change[column] += step
+    add_to_column(term, term.columns[0, term.x[i]], -1.0)
+    add_to_column(term, term.columns[0, level], 1.0)
 
 
 @register_term
@@ -56,7 +54,7 @@ def _products(context: Context, name: str, outcome: Any, predictor: Any, levels:
         x_names, values, scale = [f"{x.name}.{level}" for level in x_levels], np.ones(len(offsets)), 1.0
     check_size(len(y_names) * len(x_names))
     columns = np.full((2, max(len(firsts), len(offsets))), -1)
-    columns[0, : len(firsts)], columns[1, : len(offsets)] = firsts * len(x_names), offsets
+    columns[0, : len(firsts)], columns[1, : len(offsets)] = np.maximum(firsts * len(x_names), -1), offsets
     labels = [f"{name}.{first}.{second}" for first in y_names for second in x_names]
     return Term(labels, attributes=(y.name, x.name), columns=columns, table=values[None], scale=scale)
 
@@ -128,9 +126,8 @@ def _activity_node_change(state: State, term: TermData, attribute: int, i: int, 
     sends, receives = term.options[0], term.options[1]
     own = sends * state.degree[i] + state.directed * receives * state.degree[state.inward + i]
     excess = own - (sends + receives) * state.n_ties / state.n
-    for column, sign in ((term.columns[0, term.x[i]], -1), (term.columns[0, level], 1)):
-        if column >= 0:
-            term.change[column] += sign * excess
+    add_to_column(term, term.columns[0, term.x[i]], -excess)
+    add_to_column(term, term.columns[0, level], excess)
 
 
 @register_term

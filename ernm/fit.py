@@ -1,0 +1,205 @@
+"""A fitted network model."""
+
+from __future__ import annotations
+
+import os
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bison_pymc.common.convergence import Convergence, check_convergence
+from bison_pymc.common.errors import listed
+from bison_pymc.common.evidence import Evidence
+from bison_pymc.common.summaries import summarize
+from bison_pymc.common.text import html_text
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from ernm.chain import Seed
+    from ernm.inference.tuning import Tuning
+    from ernm.models import Model
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """The posterior of an `ERNM`, `ERGM` or `MRF`.
+
+    Attributes
+    ----------
+    model : Model
+        What was fitted.
+    theta : ndarray
+        The draws, shaped (chain, draw, term).
+    tuning : Tuning or None
+        The exchange algorithm's settings; None where the likelihood is exact.
+    prior_bounded : list of str
+        Coefficients that only the prior bounds.
+    """
+
+    model: Model
+    theta: np.ndarray
+    tuning: Tuning | None
+    prior_bounded: list[str]
+
+    @cached_property
+    def idata(self) -> xr.DataTree:
+        """The draws as an ArviZ DataTree: ``posterior["theta"]`` has dims (chain, draw, term)."""
+        import xarray as xr
+
+        chains, draws, _ = self.theta.shape
+        coords = {"chain": np.arange(chains), "draw": np.arange(draws), "term": self.model.labels}
+        posterior = xr.Dataset({"theta": (tuple(coords), self.theta)}, coords, {"method": self.method})
+        statistics = ("term", self.model.statistics()[self.model.labels].to_numpy())
+        observed = xr.Dataset({"statistics": statistics}, {"term": self.model.labels})
+        return xr.DataTree.from_dict({"posterior": posterior, "observed_data": observed})
+
+    @property
+    def method(self) -> str:
+        """How the posterior was sampled."""
+        return "exact likelihood" if self.tuning is None else f"exchange algorithm ({self.tuning.proposal})"
+
+    @cached_property
+    def convergence(self) -> Convergence:
+        """The least ESS and the greatest R-hat."""
+        return check_convergence(self.theta, self.model.labels)
+
+    @property
+    def acceptance(self) -> float:
+        """The share of proposed coefficients that were accepted."""
+        return float(np.diff(self.theta, axis=1).any(axis=2).mean())
+
+    @property
+    def autocorrelation_time(self) -> float:
+        """Proposals for one effective simulated network: measured at the mode, or a bound if exact."""
+        return 4.0 * self.model.sweep if self.tuning is None else self.tuning.time
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """Summarise the coefficients.
+
+        Parameters
+        ----------
+        prob : float
+            Probability of the equal-tailed interval.
+
+        Returns
+        -------
+        DataFrame
+            ``mean, sd, median, lower, upper, ess, r_hat`` by term. The columns ``tapered`` and
+            ``prior_bounded`` appear when they are true of some term.
+        """
+        table = summarize(self.theta, self.model.labels, prob=prob)
+        flags = {"tapered": self.model.tapered, "prior_bounded": self.prior_bounded}
+        return table.assign(**{name: table.index.isin(labels) for name, labels in flags.items() if labels})
+
+    def _notes(self) -> list[str]:
+        chains, draws, _ = self.theta.shape
+        notes = [
+            f"{type(self.model).__name__} posterior by the {self.method}: {chains} chains of {draws:,} draws."
+        ]
+        if self.model.tapered:
+            notes.append(
+                f"Tapered about the observed {listed(self.model.tapered)}: a model centred on the data."
+            )
+        if self.model.n_latent:
+            notes.append(f"{self.model.n_latent:,} missing or uncertain values are integrated over.")
+        if self.prior_bounded:
+            notes.append(f"Bounded by the prior alone: {listed(self.prior_bounded)}.")
+        if (
+            self.tuning is not None
+            and (self.tuning.log_own_phase(self.model, self._tail_points()) < -1).any()
+        ):
+            notes.append(
+                "A second phase, unlike the data, cuts off part of the posterior; this is allowed for."
+            )
+        return notes + [f"Not converged: {problem}." for problem in self.convergence.problems]
+
+    def _tail_points(self) -> np.ndarray:
+        draws = self.theta.reshape(-1, self.theta.shape[2])[:: 1 + self.theta[..., 0].size // 400]
+        return draws + 0.2 * (draws - draws.mean(axis=0))
+
+    def __repr__(self) -> str:
+        return "\n".join([*self._notes(), self.summary().round(3).to_string()])
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html_text(self)}</pre>"
+
+    def next_seed(self, seed: Seed) -> np.random.Generator:
+        """Return random numbers for further work: fixed by the draws and the seed, and never reused."""
+        given = 0 if seed is None else np.random.default_rng(seed).integers(2**63)
+        return np.random.default_rng([zlib.crc32(self.theta.tobytes()), given])
+
+    def extend(
+        self,
+        draws: int | None = None,
+        *,
+        seed: Seed = None,
+        progress: bool | None = None,
+        cores: int | None = None,
+    ) -> Fit:
+        """Return a fit whose chains have `draws` more draws each; by default, enough to converge."""
+        from ernm.inference.posterior import extend
+
+        return extend(self, draws, seed, progress, cores)
+
+    def log_likelihood(
+        self, theta: Any = None, *, seed: Seed = None, effort: float = 1.0, progress: bool | None = None
+    ) -> Evidence:
+        """Return the log-likelihood, by path sampling unless it is exact.
+
+        Parameters
+        ----------
+        theta : array_like, dict or Series, optional
+            Coefficients within the posterior; by default its mean.
+        seed, effort, progress
+            As for `log_evidence`.
+        """
+        from ernm.inference.evidence import log_likelihood
+
+        return log_likelihood(self, theta, seed, effort, progress)
+
+    def log_evidence(
+        self, *, seed: Seed = None, effort: float = 1.0, progress: bool | None = None
+    ) -> Evidence:
+        """Return the log marginal likelihood, with its Monte Carlo error.
+
+        Parameters
+        ----------
+        seed : int, optional
+            Seed of the random numbers. Without one, a fit always gives the same value.
+        effort : float
+            Multiplies the simulation; four times as much halves the error.
+        progress : bool, optional
+            Whether to show progress; by default, where a person is watching.
+        """
+        from ernm.inference.evidence import log_evidence
+
+        return log_evidence(self, seed, effort, progress)
+
+    def effects(self, **options: Any) -> Any:
+        """Estimate the effects of peers and of a treatment; see `ernm.causal.effects`."""
+        from ernm.causal import effects
+
+        return effects(self, **options)
+
+    def policy(self, **options: Any) -> Any:
+        """Simulate assigning a treatment; see `ernm.causal.policy`."""
+        from ernm.causal import policy
+
+        return policy(self, **options)
+
+    def gof(self, **options: Any) -> Any:
+        """Compare networks simulated from the posterior with the data; see `ernm.gof.gof`."""
+        from ernm.gof import gof
+
+        return gof(self, **options)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit, with its model and data, to one netCDF file that `ernm.load` and ArviZ can read."""
+        from ernm.saving import save
+
+        save(self, path)

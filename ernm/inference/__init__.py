@@ -1,0 +1,1 @@
+"""From a model to its posterior: starting values, checks, samplers and evidence."""

@@ -1,0 +1,221 @@
+"""The pseudo-likelihood: each tie and outcome as a choice, given all the others.
+
+Where nothing depends on anything else, it is the likelihood itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ernm.chain import Chain
+from ernm.engine.changes import level_changes, tie_changes
+
+type Penalty = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+type Stepper = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+_CELLS = 2_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Choices:
+    """Multinomial logit rows, in which the first alternative changes nothing.
+
+    Attributes
+    ----------
+    changes : ndarray
+        (row, alternative, coefficient): the statistics of each alternative, less those of the first.
+    offset : ndarray
+        (row, alternative): the fixed part of the log odds.
+    counts : ndarray
+        (row, alternative): how often each was chosen.
+    """
+
+    changes: np.ndarray
+    offset: np.ndarray
+    counts: np.ndarray
+
+    def log_probabilities(self, theta: np.ndarray) -> np.ndarray:
+        """Return (..., row, alternative) for coefficients shaped (..., coefficient)."""
+        linear = theta @ self.changes.reshape(-1, theta.shape[-1]).T
+        linear = linear.reshape(*theta.shape[:-1], *self.offset.shape) + self.offset
+        total = linear[..., 0]
+        for alternative in range(1, linear.shape[-1]):
+            total = np.logaddexp(total, linear[..., alternative])
+        return linear - total[..., None]
+
+    def merged(self) -> Choices:
+        """Add up the rows that are alike."""
+        flat = self.changes.reshape(len(self.changes), np.prod(self.changes.shape[1:]))
+        mixer = np.random.default_rng(0).uniform(1, 2, flat.shape[1] + self.offset.shape[1])
+        codes, distinct = pd.factorize(flat @ mixer[: flat.shape[1]] + self.offset @ mixer[flat.shape[1] :])
+        examples = np.empty(len(distinct), dtype=np.intp)
+        examples[codes] = np.arange(len(codes))
+        counts = np.column_stack([np.bincount(codes, column, len(distinct)) for column in self.counts.T])
+        return Choices(self.changes[examples], self.offset[examples], counts)
+
+    def joined(self, other: Choices) -> Choices:
+        """Return the distinct rows of both."""
+        parts = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Choices(*map(np.concatenate, parts)).merged()
+
+
+@dataclass(frozen=True, eq=False)
+class PseudoLikelihood:
+    """The choices of a network's ties and of each outcome, and whether every dyad is among them."""
+
+    parts: list[Choices]
+    complete: bool
+
+    @classmethod
+    def of(
+        cls, chain: Chain, rng: np.random.Generator, most_dyads: float = 100_000, most_rows: float = np.inf
+    ) -> PseudoLikelihood:
+        """Read the chain's current state. Past either limit, a weighted sample stands in for the dyads."""
+        model = chain.model
+        nodes = np.arange(model.network.n)
+        parts = [value_choices(chain, row, nodes).merged() for row in range(len(model.outcomes))]
+        if not model.random_ties:
+            return cls(parts, True)
+        ties = _every_tie(chain, most_rows) if model.constraints.n_dyads <= most_dyads else None
+        return cls([*parts, ties or _sampled_ties(chain, rng)], ties is not None)
+
+    @property
+    def rows(self) -> np.ndarray:
+        """Every distinct change in the statistics, one to a row."""
+        return np.vstack([part.changes[:, 1:].reshape(-1, part.changes.shape[2]) for part in self.parts])
+
+    def value(self, theta: np.ndarray) -> np.ndarray:
+        """Return the log pseudo-likelihood of coefficients along the last axis."""
+        terms = [(part.log_probabilities(theta) * part.counts).sum(axis=(-2, -1)) for part in self.parts]
+        return np.sum(terms, axis=0)
+
+    def gradient(self, theta: np.ndarray) -> np.ndarray:
+        """Return its gradient."""
+        total = np.zeros_like(theta)
+        for part in self.parts:
+            excess = part.counts - np.exp(part.log_probabilities(theta)) * part.counts.sum(axis=1)[:, None]
+            total += excess.reshape(*theta.shape[:-1], -1) @ part.changes.reshape(-1, theta.shape[-1])
+        return total
+
+    def information(self, theta: np.ndarray) -> np.ndarray:
+        """Return minus its Hessian."""
+        total = np.zeros((len(theta), len(theta)))
+        for part in self.parts:
+            chances = np.exp(part.log_probabilities(theta))
+            centred = part.changes - np.einsum("rk,rkp->rp", chances, part.changes)[:, None]
+            centred *= np.sqrt(chances * part.counts.sum(axis=1)[:, None])[..., None]
+            total += centred.reshape(-1, len(theta)).T @ centred.reshape(-1, len(theta))
+        return total
+
+    def maximise(
+        self, theta: np.ndarray, penalty: Penalty, move: Stepper = np.add, tolerance: float = 1e-9
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Climb by Newton's method, given a penalty's gradient and curvature. Return the top and its Hessian."""
+        for _ in range(200):
+            pull, curvature = penalty(theta)
+            gradient, hessian = self.gradient(theta) + pull, self.information(theta) + curvature
+            step = solve(hessian, gradient)
+            if (slope := step @ gradient) < tolerance:
+                break
+            # The function is concave, so a step is halved while its end slopes steeply back.
+            for _ in range(60):
+                ahead = move(theta, step)
+                if step @ (self.gradient(ahead) + penalty(ahead)[0]) > -slope / 2:
+                    break
+                step, slope = step / 2, slope / 2
+            theta = ahead
+        return theta, hessian
+
+
+def solve(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    """Solve a positive semi-definite system whose variables may have very different scales."""
+    return invert(matrix) @ vector
+
+
+def invert(matrix: np.ndarray) -> np.ndarray:
+    """Invert a positive semi-definite matrix whose variables may have very different scales."""
+    scale = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
+    return np.linalg.pinv(matrix / np.outer(scale, scale), 1e-15, hermitian=True) / np.outer(scale, scale)
+
+
+def value_choices(chain: Chain, row: int, nodes: np.ndarray) -> Choices:
+    """Return these nodes' choices of one outcome."""
+    levels = chain.n_levels[row]
+    changes = np.empty((levels, len(nodes), len(chain.statistics)))
+    for level in range(levels):
+        level_changes(chain, row, np.ascontiguousarray(nodes), level, changes[level])
+    return _choices(chain, changes.transpose(1, 0, 2), np.eye(levels)[chain.levels[row, nodes]])
+
+
+def tie_choices(chain: Chain, pairs: np.ndarray) -> Choices:
+    """Return these dyads' choices between no tie and a tie."""
+    rows = np.empty((len(pairs), len(chain.statistics) + 1))
+    tie_changes(chain, np.ascontiguousarray(pairs, dtype=np.int64), rows)
+    return _tie_rows(chain, rows, np.ones(len(rows)))
+
+
+def _tie_rows(chain: Chain, rows: np.ndarray, weights: np.ndarray) -> Choices:
+    chosen = np.column_stack([1 - rows[:, -1], rows[:, -1]])
+    changes = rows[:, None, :-1] * (chosen[:, ::-1] * [-1, 1])[..., None]
+    return _choices(chain, changes, chosen * weights[:, None])
+
+
+def _choices(chain: Chain, changes: np.ndarray, counts: np.ndarray) -> Choices:
+    """Build rows from each alternative's change to the current statistics."""
+    free = len(chain.model.labels)
+    offset = changes[..., free:] @ chain.theta[free:]
+    if chain.tapered:
+        offset -= (changes * (changes + 2 * (chain.statistics - chain.centre))) @ chain.taper
+    return Choices(changes[..., :free] - changes[:, :1, :free], offset - offset[:, :1], counts)
+
+
+def merged_tie_choices(chain: Chain, batches: Iterable[np.ndarray]) -> Iterator[Choices]:
+    """Yield the distinct choices of the dyads, a bounded number at a time."""
+    width = len(chain.statistics) + 1
+    mixer = np.random.default_rng(0).uniform(1, 2, width)
+    for batch in batches:
+        for pairs in np.array_split(batch, 1 + len(batch) * width // _CELLS):
+            rows = np.empty((len(pairs), width))
+            tie_changes(chain, np.ascontiguousarray(pairs, dtype=np.int64), rows)
+            codes, distinct = pd.factorize(rows @ mixer)
+            examples = np.empty(len(distinct), dtype=np.intp)
+            examples[codes] = np.arange(len(codes))
+            yield _tie_rows(chain, rows[examples], np.bincount(codes))
+
+
+def _changeable(chain: Chain, pairs: np.ndarray) -> np.ndarray:
+    """Drop the untied dyads that a maximum degree keeps untied."""
+    if not chain.model.constraints.bounds_degree:
+        return pairs
+    keys = chain.model.network.keys
+    full = chain.degree[pairs[:, 0]] >= chain.max_out_degree
+    full |= chain.degree[chain.inward + pairs[:, 1]] >= chain.max_in_degree
+    return pairs[~full | np.isin(keys(pairs), keys(chain.ties[: chain.n_ties]))]
+
+
+def _every_tie(chain: Chain, most_rows: float) -> Choices | None:
+    total = None
+    for part in merged_tie_choices(
+        chain, (_changeable(chain, b) for b in chain.model.constraints.every_dyad())
+    ):
+        total = part.merged() if total is None else total.joined(part)
+        if len(total.counts) > most_rows:
+            return None
+    return total
+
+
+def _sampled_ties(chain: Chain, rng: np.random.Generator) -> Choices:
+    """Take a case-control sample: most of the ties, and enough of the other dyads."""
+    constraints, keys = chain.model.constraints, chain.model.network.keys
+    size = min(50_000, 2 * _CELLS // len(chain.statistics))
+    ties = constraints.free(chain.ties[: chain.n_ties])
+    cases = ties[rng.permutation(len(ties))[:size]]
+    drawn = constraints.random_dyads(size, rng)
+    controls = _changeable(chain, drawn[~np.isin(keys(drawn), keys(ties))])
+    rows = tie_choices(chain, np.vstack([cases, controls]))
+    weights = [(constraints.n_dyads - len(constraints.fixed)) / len(drawn), len(ties) / max(len(cases), 1)]
+    return Choices(rows.changes, rows.offset, rows.counts * weights).merged()

@@ -1,0 +1,203 @@
+"""The likelihood and the marginal likelihood of a fitted model, and the comparison of models."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bison_pymc.common.errors import ModelError
+from bison_pymc.common.evidence import Evidence, evidence_table
+from ernm.chain import Chain, Seed
+from ernm.errors import DegeneracyError
+from ernm.fit import Fit
+from ernm.inference.crew import LEAST_WORKERS, Crew, Worker, crew_for
+from ernm.inference.exact import read_likelihood
+from ernm.inference.mode import independent_fit
+from ernm.inference.paths import anneal, independent_log_normaliser, route, travel
+from ernm.inference.tuning import Tuning
+
+_ROUND_TRIPS = 24
+# Autocorrelation times spent on each way of a round trip.
+_PATH_TIMES = 20
+_WEIGHTS = 240
+_EXACT_WEIGHTS = 8000
+_TAILS = 8
+
+
+def log_likelihood(fit: Fit, theta: Any, seed: Seed, effort: float, progress: bool | None) -> Evidence:
+    """Return the log-likelihood; see `Fit.log_likelihood`."""
+    _check_effort(effort)
+    model = fit.model
+    theta = fit.theta.mean(axis=(0, 1)) if theta is None else model.coefficients(theta)
+    with crew_for(model, fit.next_seed(seed), progress) as crew:
+        if fit.tuning is None:
+            return Evidence(float(read_likelihood(model, crew.rng)[0].value(theta)), 0.0, "exact")
+        value, error = _within_phase(crew, fit.tuning, theta, effort)
+    return Evidence(value + fit.tuning.log_own_phase(model, theta[None])[0], error, "path sampling")
+
+
+def log_evidence(fit: Fit, seed: Seed, effort: float, progress: bool | None) -> Evidence:
+    """Return the log marginal likelihood; see `Fit.log_evidence`."""
+    _check_effort(effort)
+    model, tuning = fit.model, fit.tuning
+    draws = fit.theta.reshape(-1, len(model.labels))
+    if len(np.unique(draws, axis=0)) < 10 * draws.shape[1]:
+        raise ModelError("The fit has too few distinct draws for its evidence. Add some with fit.extend().")
+    with crew_for(model, fit.next_seed(seed), progress) as crew:
+        count = (_EXACT_WEIGHTS if tuning is None else _WEIGHTS) * max(effort, 0.25)
+        thetas, log_proposal = _student_draws(
+            draws, LEAST_WORKERS * math.ceil(count / LEAST_WORKERS), crew.rng
+        )
+        log_weights = model.prior.log_density(thetas) - log_proposal
+        if tuning is None:
+            likelihood = read_likelihood(model, crew.rng)[0]
+            log_weights += np.concatenate([likelihood.value(some) for some in np.array_split(thetas, 100)])
+            return Evidence(*_log_mean(log_weights), "importance sampling of the exact likelihood")
+        centre = draws.mean(axis=0)
+        log_weights += tuning.log_own_phase(model, thetas)
+        possible = log_weights > log_weights.max() - 50
+        log_weights[possible] += _relative_likelihoods(crew, tuning, thetas[possible], centre)
+        log_weights[~possible] = -np.inf
+        (level, level_error), (volume, error) = (
+            _within_phase(crew, tuning, centre, effort),
+            _log_mean(log_weights),
+        )
+    return Evidence(level + volume, math.hypot(level_error, error), "path sampling and importance sampling")
+
+
+def compare(
+    fits: Mapping[str, Fit], *, seed: Seed = None, effort: float = 1.0, progress: bool | None = None
+) -> pd.DataFrame:
+    """Rank fits of the same data by their evidence.
+
+    Parameters
+    ----------
+    fits : dict
+        Fits by name. The same ties and outcomes must be random in all of them.
+    seed, effort, progress
+        As for `Fit.log_evidence`.
+
+    Returns
+    -------
+    DataFrame
+        Best first: the log evidence, the log Bayes factor against the best, their errors, and each model's
+        probability under equal prior odds.
+    """
+    if not isinstance(fits, Mapping) or len(fits) < 2 or not all(isinstance(f, Fit) for f in fits.values()):
+        raise ModelError('compare takes a dict of two or more fits, as in {"a": fit_a, "b": fit_b}.')
+    (first, reference), *others = ((name, _modelled_data(fit)) for name, fit in fits.items())
+    for name, data in others:
+        for part in (part for part in reference if data[part] != reference[part]):
+            raise ModelError(
+                f"{first!r} and {name!r} differ in {part}, so their evidence cannot be compared."
+            )
+    options: dict[str, Any] = {"seed": seed, "effort": effort, "progress": progress}
+    return evidence_table({name: fit.log_evidence(**options) for name, fit in fits.items()})
+
+
+def _modelled_data(fit: Fit) -> dict[str, Any]:
+    """Describe what a fit gives a probability to, in a form that ignores the nodes' order."""
+    model, network = fit.model, fit.model.network
+
+    def named(pairs: np.ndarray) -> list[Any]:
+        return list(map(tuple if network.directed else frozenset, network.ids[pairs]))
+
+    outcomes = {name: network.attribute(name) for name in model.outcomes}
+    return {
+        "which ties and attributes are random": (model.random_ties, set(model.outcomes)),
+        "their nodes": set(network.ids),
+        "their ties": set(named(network.sure_ties)),
+        "their uncertain ties": dict(zip(named(network.uncertain), network.log_ratio, strict=True)),
+        "their fixed dyads": set(named(model.constraints.fixed)),
+        "their outcomes": {
+            name: dict(zip(network.ids, np.array([*found.levels, ""])[found.codes], strict=True))
+            for name, found in outcomes.items()
+        },
+    }
+
+
+def _check_effort(effort: float) -> None:
+    if not isinstance(effort, int | float) or not 0 < effort <= 1000:
+        raise ModelError(f"effort must be a number above 0 and at most 1000, not {effort!r}.")
+
+
+def _student_draws(draws: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Draw from a Student distribution shaped like the posterior, and return its log density too."""
+    size = draws.shape[1]
+    tails = _TAILS + size
+    root = np.linalg.cholesky(np.atleast_2d(np.cov(draws, rowvar=False)))
+    white = rng.standard_normal((count, size)) / np.sqrt(rng.chisquare(tails, (count, 1)) / tails)
+    constant = math.lgamma((tails + size) / 2) - math.lgamma(tails / 2) - size / 2 * math.log(tails * math.pi)
+    density = (
+        constant
+        - np.log(root.diagonal()).sum()
+        - (tails + size) / 2 * np.log1p((white**2).sum(axis=1) / tails)
+    )
+    return draws.mean(axis=0) + white @ root.T, density
+
+
+def _log_mean(log_weights: np.ndarray) -> tuple[float, float]:
+    weights = np.exp(log_weights - log_weights.max())
+    error = weights.std(ddof=1) / weights.mean() / math.sqrt(len(weights))
+    return float(np.log(weights.mean()) + log_weights.max()), float(error)
+
+
+def _relative_likelihoods(crew: Crew, tuning: Tuning, thetas: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """Return the logs of unbiased estimates of each likelihood over that at the centre."""
+    crew.stage("Weighing coefficients", len(thetas))
+
+    def weigh(worker: Worker, theta: np.ndarray) -> float:
+        crew.tick()
+        worker.impute(centre, 4)
+        chain = worker.restart(theta)
+        chain.run(max(tuning.auxiliary, int(1.5 * tuning.time)))
+        work = anneal(chain, centre, 3 * tuning.bridge_length(theta - centre))
+        if worker.refresh:
+            work += anneal(worker.data, theta, 16 * worker.refresh)
+        else:
+            work += (theta - centre) @ worker.data.statistics[: len(theta)]
+        return -np.inf if chain.stopped else work
+
+    shares = zip(crew.workers, np.array_split(thetas, LEAST_WORKERS), strict=True)
+    return np.concatenate(crew.map(lambda share: [weigh(share[0], theta) for theta in share[1]], shares))
+
+
+def _within_phase(crew: Crew, tuning: Tuning, theta: np.ndarray, effort: float) -> tuple[float, float]:
+    """Return the log-likelihood within the data's phase, and its standard error."""
+    model = crew.model
+    points = route(model, independent_fit(model, read_likelihood(model, crew.rng)[0]), theta)
+    crew.stage("Path sampling", _ROUND_TRIPS)
+
+    def round_trip(chain: Chain, time: float) -> float:
+        """Average both ways, which cancels the chain's lag behind the coefficients."""
+        length = max(_PATH_TIMES * time, 4000) * effort
+        back = travel(chain, points[::-1], length, 1.5 * time)
+        return (travel(chain, points, length, 1.5 * time) - back) / 2
+
+    def trips(worker: Worker) -> list[float]:
+        results = []
+        for _ in range(_ROUND_TRIPS // LEAST_WORKERS):
+            chain = worker.restart(theta)
+            work = round_trip(chain, tuning.time)
+            work -= round_trip(worker.data, worker.refresh) if worker.refresh else 0
+            results += [] if chain.stopped else [work]
+            crew.tick()
+        return results
+
+    works = np.concatenate(crew.each(trips))
+    if len(works) < _ROUND_TRIPS / 2:
+        raise DegeneracyError(
+            "The likelihood cannot be computed, since chains run away on the path from the independent "
+            "submodel. Include edges in the formula, use coefficients within the posterior, or use taper=True."
+        )
+    if model.n_latent:
+        data = independent_log_normaliser(model, points[0], conditional=True)
+    else:
+        chain = model.chain(theta)
+        data = chain.theta @ chain.statistics - chain.taper @ (chain.statistics - chain.centre) ** 2
+    value = data - independent_log_normaliser(model, points[0]) - works.mean()
+    return float(value), float(works.std(ddof=1) / math.sqrt(len(works)))

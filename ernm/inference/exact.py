@@ -1,0 +1,82 @@
+"""Models without dependence have an exact likelihood, so Hamiltonian Monte Carlo samples them directly."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ernm.inference.choices import PseudoLikelihood, invert
+from ernm.inference.crew import Crew
+
+if TYPE_CHECKING:
+    from ernm.models import Model
+
+_MOST_DYADS = 3e8
+_MOST_CELLS = 40_000
+_MOST_LEAPS = 32
+
+
+def read_likelihood(model: Model, rng: np.random.Generator) -> tuple[PseudoLikelihood, bool]:
+    """Return the pseudo-likelihood, and whether it is the likelihood itself and quick to evaluate."""
+    chain = model.chain(seed=rng)
+    if model.dependent.any() or model.n_latent or model.tapered or model.constraints.bounds_degree:
+        return PseudoLikelihood.of(chain, rng), False
+    pseudo = PseudoLikelihood.of(chain, rng, _MOST_DYADS, _MOST_CELLS / len(model.labels))
+    return pseudo, pseudo.complete
+
+
+class ExactSampler:
+    """Chains that advance together, in coordinates where the posterior is close to a standard normal."""
+
+    tuning = None
+
+    def __init__(self, crew: Crew, likelihood: PseudoLikelihood, chains: int) -> None:
+        self.crew, self.likelihood, self.prior = crew, likelihood, crew.model.prior
+        mode, hessian = likelihood.maximise(self.prior.start, self.prior.smooth, self.prior.step)
+        self.root, self.step = np.linalg.cholesky(invert(hessian)), 0.8 / len(mode) ** 0.25
+        offsets = crew.rng.standard_normal((chains, len(mode))) @ self.root.T / 10
+        self.theta = np.array([self.prior.step(mode, offset) for offset in offsets])
+        self._draws: list[np.ndarray] = []
+        crew.stage("Warming up")
+        self._tune()
+
+    def _tune(self) -> None:
+        for iteration in range(150):
+            self.step *= np.exp((self._iterate().mean() - 0.85) * 4 / (iteration + 8) ** 0.6)
+            self.step = float(np.clip(self.step, 0.02, 1.2))
+
+    def _log_density(self, theta: np.ndarray) -> np.ndarray:
+        return self.likelihood.value(theta) + self.prior.log_density(theta)
+
+    def _force(self, theta: np.ndarray) -> np.ndarray:
+        return (self.likelihood.gradient(theta) + self.prior.gradient(theta)) @ self.root
+
+    def _iterate(self) -> np.ndarray:
+        """Follow one trajectory of about a quarter turn, and return the chances of accepting it."""
+        rng, theta = self.crew.rng, self.theta
+        step = self.step * rng.uniform(0.7, 1.1)
+        leaps = int(np.clip(round(rng.uniform(1.1, 2.1) / self.step), 1, _MOST_LEAPS))
+        # Short trajectories get away from the prior's bounds, where long ones are refused.
+        leaps = int(rng.integers(1, leaps + 1)) if np.isfinite(self.prior.lower).any() else leaps
+        momentum = rng.standard_normal(theta.shape)
+        energy = (momentum**2).sum(axis=1) / 2 - self._log_density(theta)
+        momentum += step / 2 * self._force(theta)
+        for leap in range(1, leaps + 1):
+            theta = theta + step * momentum @ self.root.T
+            momentum += step / (1 + (leap == leaps)) * self._force(theta)
+        chance = np.exp(np.minimum(energy - (momentum**2).sum(axis=1) / 2 + self._log_density(theta), 0))
+        self.theta = np.where((rng.random(len(theta)) < chance)[:, None], theta, self.theta)
+        return chance
+
+    def draw(self, count: int) -> None:
+        """Add this many iterations to each chain. Those completed before a Ctrl-C are kept."""
+        for _ in range(count):
+            self._iterate()
+            self._draws.append(self.theta)
+            self.crew.tick(len(self.theta))
+
+    @property
+    def draws(self) -> np.ndarray:
+        """The coefficients so far, shaped (chain, draw, term)."""
+        return np.reshape(self._draws, (-1, *self.theta.shape)).transpose(1, 0, 2)

@@ -1,0 +1,186 @@
+"""Looking on purpose for a second phase: networks unlike the data, in which a chain also stays.
+
+A chain from the data may never meet such a phase, and the exchange algorithm then sees the likelihood
+within the data's own phase only. The true one is that times the probability of this phase, which needs
+each phase's normalising constant. Those are found by path sampling, and kept as tangent planes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ernm.chain import Chain
+from ernm.engine.changes import set_level
+from ernm.engine.state import TOO_MANY_TIES
+from ernm.inference.choices import PseudoLikelihood
+from ernm.inference.crew import Crew, Worker
+from ernm.inference.mode import degeneracy, independent_fit
+from ernm.inference.paths import independent_log_normaliser, route, travel
+from ernm.inference.tuning import Tuning
+
+type Start = Callable[[Worker], None]
+
+_MOST_FILLED = 25_000
+_CLIQUE = 100
+# Posterior sds from the mode at which to look, and sds of the statistics within which a chain is back.
+_PROBES = np.arange(3.0, -3.1, -1)
+_HOME = 8.0
+_PATIENCE = 12
+_PATH_TIMES = 60
+_MOST_LOST = 0.75
+
+
+@dataclass(frozen=True, eq=False)
+class _Plane:
+    """Another phase's log normaliser at some coefficients, and its mean statistics, which are the slope."""
+
+    theta: np.ndarray
+    log_normaliser: float
+    statistics: np.ndarray
+
+
+def weigh_phases(crew: Crew, pseudo: PseudoLikelihood, tuning: Tuning, covariance: np.ndarray) -> Tuning:
+    """Add any other phases to the tuning, or raise if they leave little of the posterior."""
+    model, starts = crew.model, _starts(crew, tuning)
+    crew.stage("Looking for a second phase", len(starts))
+
+    def probe(place: int) -> list[_Plane]:
+        mine = starts[place::4]
+        return [
+            plane for start in mine for plane in _probe(crew, crew.workers[place], start, tuning, covariance)
+        ]
+
+    planes = [plane for found in crew.map(probe, range(4)) for plane in found]
+    if not planes:
+        return tuning
+    points = route(model, independent_fit(model, pseudo), tuning.anchor)
+
+    def climb(worker: Worker) -> float:
+        chain = worker.restart(tuning.anchor)
+        work = travel(chain, points, _PATH_TIMES * tuning.time, tuning.time)
+        return np.nan if chain.stopped else work
+
+    works = np.array(crew.each(climb))
+    if np.isnan(works).all():
+        raise degeneracy(model, planes[0].statistics, tuning.anchor, "chains run away from the data")
+    own = independent_log_normaliser(model, points[0]) + np.nanmedian(works)
+    heights = np.array([p.log_normaliser + (tuning.anchor - p.theta) @ p.statistics - own for p in planes])
+    tuning = replace(tuning, heights=heights, slopes=np.array([p.statistics - tuning.mean for p in planes]))
+    draws = crew.rng.multivariate_normal(tuning.centre, covariance, 400, method="cholesky")
+    if 1 - np.exp(tuning.log_own_phase(model, draws)).mean() > _MOST_LOST:
+        symptom = "nearly all its probability lies in a second phase, unlike the data"
+        raise degeneracy(model, planes[heights.argmax()].statistics, tuning.anchor, symptom)
+    return tuning
+
+
+def _starts(crew: Crew, tuning: Tuning) -> list[Start]:
+    model = crew.model
+    starts: list[Start] = [partial(_overheat, tuning)]
+    starts += [_fill, _empty] if model.random_ties else []
+    for row, name in enumerate(model.outcomes):
+        starts += [partial(_agree, row, level) for level in range(len(model.attributes[name].levels))]
+    return starts
+
+
+def _overheat(tuning: Tuning, worker: Worker) -> None:
+    """Run with the dependence terms too strong, so that any phase that they favour can take hold."""
+    chain = worker.chain
+    chain.theta[chain.model.dependent] *= 1.3
+    chain.run(int(3 * tuning.time))
+    chain.theta[len(tuning.anchor) :] = chain.model.offsets
+
+
+def _fill(worker: Worker) -> None:
+    """Tie every dyad; in a large network, those among some nodes of one block."""
+    chain, constraints = worker.chain, worker.chain.model.constraints
+    chain.allow(len(chain.ties))
+    if constraints.n_dyads <= _MOST_FILLED:
+        pairs = np.vstack(list(constraints.every_dyad()))
+    else:
+        place = chain.first[1, chain.size[1].argmax()]
+        nodes = np.roll(chain.members[1], -place)[:_CLIQUE]
+        pairs = constraints.free(np.stack(np.meshgrid(nodes, nodes), axis=-1).reshape(-1, 2))
+        pairs = pairs if chain.directed else pairs[pairs[:, 0] < pairs[:, 1]]
+    keys = chain.model.network.keys
+    pairs = pairs[~np.isin(keys(pairs), keys(chain.ties[: chain.n_ties]))]
+    if not constraints.bounds_degree:
+        chain.toggle_all(pairs)
+        return
+    for i, j in pairs:
+        if chain.degree[i] < chain.max_out_degree and chain.degree[chain.inward + j] < chain.max_in_degree:
+            chain.toggle_all(np.array([[i, j]]))
+
+
+def _empty(worker: Worker) -> None:
+    chain = worker.chain
+    chain.toggle_all(chain.model.constraints.free(chain.ties[: chain.n_ties]))
+
+
+def _agree(row: int, level: int, worker: Worker) -> None:
+    for node in range(worker.chain.n):
+        set_level(worker.chain, row, node, level)
+
+
+def _probe(crew: Crew, worker: Worker, start: Start, tuning: Tuning, covariance: np.ndarray) -> list[_Plane]:
+    """Hold a chain from a dispersed start at the coefficients that suit it best, then at ever worse ones."""
+    model, free = crew.model, len(tuning.anchor)
+    chain = worker.restart(tuning.anchor)
+    start(worker)
+    crew.tick()
+    away = chain.statistics[:free] - tuning.mean
+    if (distance := np.sqrt(away @ covariance @ away)) < _HOME:
+        return []
+    direction = covariance @ away / distance
+    limit = 3 * max(chain.n_ties, worker.data.n_ties, _MOST_FILLED // 3)
+    sightings = []
+    for sds in _PROBES:
+        theta = np.clip(tuning.centre + sds * direction, model.prior.lower, model.prior.upper)
+        chain.set_theta(theta)
+        chain.allow(limit)
+        statistics = _stay_away(chain, tuning, direction)
+        if statistics is None:
+            break
+        if chain.stopped != TOO_MANY_TIES:
+            sightings.append(
+                (theta, statistics, None if sightings else PseudoLikelihood.of(chain, worker.rng))
+            )
+        elif sds < _PROBES[0]:
+            raise degeneracy(model, statistics, theta, "a network that starts dense goes on filling up")
+        else:
+            worker.restart(theta)
+            start(worker)
+    return _planes(worker, start, tuning, sightings) if sightings else []
+
+
+def _stay_away(chain: Chain, tuning: Tuning, direction: np.ndarray) -> np.ndarray | None:
+    """Return the chain's mean statistics if it stays far from the data, and None once it comes back."""
+    free, thin = len(direction), int(max(tuning.time, chain.n_ties) / 4) + 1
+    rows = []
+    for _ in range(4 * _PATIENCE):
+        rows.append(chain.sample(1, thin)[0, :free])
+        if (rows[-1] - tuning.mean) @ direction < _HOME:
+            return None
+    return np.mean(rows[len(rows) // 2 :], axis=0)
+
+
+def _planes(worker: Worker, start: Start, tuning: Tuning, sightings: list) -> list[_Plane]:
+    """Find the phase's normaliser where it was first seen, and carry it along to the other places."""
+    theta, statistics, pseudo = sightings[0]
+    chain = worker.restart(theta)
+    start(worker)
+    chain.allow(len(chain.ties))
+    points = route(chain.model, independent_fit(chain.model, pseudo), theta)
+    time = max(tuning.time, 4 * chain.n_ties)
+    level = independent_log_normaliser(chain.model, points[0]) + travel(
+        chain, points, _PATH_TIMES * time, 3 * time
+    )
+    planes = [_Plane(theta, level, statistics)]
+    for theta, statistics, _ in sightings[1:]:
+        last = planes[-1]
+        gain = (theta - last.theta) @ (statistics + last.statistics) / 2
+        planes.append(_Plane(theta, last.log_normaliser + gain, statistics))
+    return planes

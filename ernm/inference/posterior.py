@@ -1,0 +1,154 @@
+"""The steps of a fit: check, warm up, sample until converged, and verify."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bison_pymc.common.convergence import MIN_ESS, check_convergence, check_run_length
+from bison_pymc.common.errors import ConvergenceWarning, ModelError, listed, unknown
+from bison_pymc.common.limits import MAX_DRAWS, require_at_most, require_memory
+from ernm.chain import Seed
+from ernm.fit import Fit
+from ernm.inference.checks import check_collinearity, on_boundary
+from ernm.inference.crew import Crew, crew_for
+from ernm.inference.exact import ExactSampler, read_likelihood
+from ernm.inference.exchange import ExchangeSampler
+from ernm.inference.mode import find_mode, posterior_approximation
+from ernm.inference.phases import weigh_phases
+from ernm.inference.tuning import Tuning
+from ernm.simulation import whole_number
+
+if TYPE_CHECKING:
+    from ernm.models import Model
+
+type Sampler = ExactSampler | ExchangeSampler
+
+_PROPOSALS = ("bridged", "random_walk")
+_MOST_CHAINS = 256
+_MOST_DOUBLINGS = 4
+# Budgets for a fit that chooses its own length, over all chains: in draws, or in proposals if that is more.
+_FIRST_DRAWS, _FIRST_PROPOSALS, _MOST_FIRST_DRAWS = 1000, 5e6, 4000
+_LAST_DRAWS, _LAST_PROPOSALS, _MOST_LAST_DRAWS = 20_000, 5e8, 200_000
+
+
+def fit(
+    model: Model,
+    seed: Seed,
+    draws: int | None,
+    chains: int,
+    progress: bool | None,
+    proposal: str,
+    auxiliary: int | None,
+    cores: int | None,
+) -> Fit:
+    """Sample a model's posterior; see `Model.fit`."""
+    _check_size(model, draws, chains)
+    if proposal not in _PROPOSALS:
+        raise ModelError(unknown("proposal", proposal, _PROPOSALS))
+    auxiliary = None if auxiliary is None else whole_number("auxiliary", auxiliary, 1)
+    with crew_for(model, seed, progress, cores, chains) as crew:
+        pseudo, exact = read_likelihood(model, crew.rng)
+        check_collinearity(model, pseudo, crew.rng)
+        sampler: Sampler
+        if exact and proposal == "bridged" and auxiliary is None:
+            bounded = _warn_of_boundary(on_boundary(model, pseudo))
+            sampler = ExactSampler(crew, pseudo, chains)
+        else:
+            found = find_mode(crew, pseudo, effective_draws=160 + 12 * len(model.labels))
+            bounded = _warn_of_boundary(on_boundary(model, pseudo, found.draws - found.data.mean(axis=0)))
+            covariance = posterior_approximation(model, found)[1]
+            tuning = weigh_phases(
+                crew, pseudo, Tuning.from_survey(model, found, proposal, auxiliary), covariance
+            )
+            sampler = ExchangeSampler.warmed_up(crew, tuning, covariance, chains, skewed=bool(bounded))
+        earlier = np.empty((chains, 0, len(model.labels)))
+        return _sample(crew, sampler, earlier, draws, bounded, may_lengthen=auxiliary is None)
+
+
+def extend(old: Fit, draws: int | None, seed: Seed, progress: bool | None, cores: int | None) -> Fit:
+    """Continue a fit's chains; see `Fit.extend`."""
+    model, (chains, length, _) = old.model, old.theta.shape
+    _check_size(model, draws, chains, length)
+    with crew_for(model, old.next_seed(seed), progress, cores, chains) as crew:
+        sampler: Sampler
+        if old.tuning is None:
+            sampler = ExactSampler(crew, read_likelihood(model, crew.rng)[0], chains)
+            sampler.theta = old.theta[:, -1]
+        else:
+            sampler = ExchangeSampler(crew, old.tuning, old.theta[:, -1])
+        return _sample(crew, sampler, old.theta, draws, old.prior_bounded, may_lengthen=False)
+
+
+def _check_size(model: Model, draws: int | None, chains: int, earlier: int = 0) -> None:
+    check_run_length(draws, chains)
+    require_at_most(chains, _MOST_CHAINS, "chains", "Run fewer, longer chains.")
+    total = chains * (earlier + (draws or 0))
+    require_at_most(total, MAX_DRAWS, "draws", "Ask for fewer.")
+    require_memory(120 * total * len(model.labels), f"{total:,} draws", "Ask for fewer.")
+
+
+def _warn_of_boundary(labels: list[str]) -> list[str]:
+    if labels:
+        warnings.warn(
+            f"The posterior of {listed(labels)} is bounded by the prior alone: the observed statistics lie on "
+            "the boundary of what is possible. Give an informative prior, or remove or merge the terms.",
+            stacklevel=4,
+        )
+    return labels
+
+
+def _sample(
+    crew: Crew,
+    sampler: Sampler,
+    earlier: np.ndarray,
+    draws: int | None,
+    bounded: list[str],
+    may_lengthen: bool,
+) -> Fit:
+    """Add draws to the earlier ones: this many, or as many as convergence takes."""
+    model, too_short = crew.model, False
+    try:
+        for doublings in range(_MOST_DOUBLINGS + 1):
+            too_short = _run(crew, sampler, earlier, draws, may_lengthen and doublings < _MOST_DOUBLINGS)
+            if not (too_short and may_lengthen and doublings < _MOST_DOUBLINGS):
+                break
+            assert isinstance(sampler, ExchangeSampler)
+            sampler.lengthen()
+    except KeyboardInterrupt:
+        if earlier.shape[1] + sampler.draws.shape[1] < 2:
+            raise
+        message = "Sampling was interrupted. The draws so far are kept; continue with fit.extend()."
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    result = Fit(model, np.concatenate([earlier, sampler.draws], axis=1), sampler.tuning, bounded)
+    if too_short and sampler.tuning is not None:
+        warnings.warn(
+            f"Auxiliary chains of {sampler.tuning.auxiliary:,} proposals had not forgotten the data, so the "
+            "posterior may be too wide. Fit again with a larger auxiliary=, or with taper=True.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
+    result.convergence.warn("Add draws with fit.extend(). If that fails, use taper=True or firmer priors.")
+    return result
+
+
+def _run(crew: Crew, sampler: Sampler, earlier: np.ndarray, draws: int | None, stop_if_short: bool) -> bool:
+    """Sample, and say whether the auxiliary chains proved too short."""
+    chains, cost = len(earlier), sampler.tuning.cost if sampler.tuning else 1
+    first = int(np.clip(_FIRST_PROPOSALS / cost, _FIRST_DRAWS, _MOST_FIRST_DRAWS)) // chains
+    most = int(np.clip(_LAST_PROPOSALS / cost, _LAST_DRAWS, _MOST_LAST_DRAWS)) // chains
+    done, target = 0, draws or max(first, 50)
+    while True:
+        crew.stage("Sampling", chains * target)
+        crew.tick(chains * done)
+        sampler.draw(target - done)
+        too_short = isinstance(sampler, ExchangeSampler) and sampler.auxiliary_is_short()
+        if draws or target >= most or (too_short and stop_if_short):
+            return too_short
+        convergence = check_convergence(np.concatenate([earlier, sampler.draws], axis=1), crew.model.labels)
+        if convergence.ok:
+            return too_short
+        growth = np.clip(1.1 * MIN_ESS / max(convergence.ess, 1), 1.2, 3)
+        done, target = target, min(int(target * growth), most)

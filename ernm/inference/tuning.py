@@ -1,0 +1,155 @@
+"""What warm-up learns, and then freezes: enough to sample, to extend a fit and to find its evidence."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ernm.engine.exchange import Exchange, log_own_phase
+from ernm.engine.struct import unshared
+from ernm.inference.choices import invert
+from ernm.inference.mode import Survey, posterior_approximation
+
+if TYPE_CHECKING:
+    from ernm.models import Model
+
+# Auxiliary chains, in autocorrelation times. A bridge goes on forgetting the start, so it needs less.
+_AUXILIARY = {"bridged": 1.25, "random_walk": 2.0}
+_LONGEST_BRIDGE = 8
+# Steps go a little past independence, which offsets the correlation that rejections bring.
+WIDEST_ANGLE = 1.9
+# The variance that the bridge's noise may add to the log acceptance ratio.
+_BRIDGE_VARIANCE = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Tuning:
+    """The settings of the exchange algorithm.
+
+    Attributes
+    ----------
+    proposal : str
+        "bridged" or "random_walk".
+    time : float
+        The network chain's longest autocorrelation time, in proposals.
+    auxiliary : int
+        Proposals before an auxiliary network is used.
+    centre, covariance, tails, reach : ndarray or float
+        The proposal's Student distribution given the data, and the length of its steps.
+    anchor, mean, information, long_run : ndarray
+        The mode, and there the statistics' mean, covariance and long-run covariance.
+    slowest : ndarray
+        The combination of statistics that mixes worst.
+    usual_data : ndarray
+        The observed statistics, averaged over imputations.
+    gain : ndarray
+        How the centre moves with the imputed statistics.
+    heights, slopes : ndarray
+        Planes that give the weight of any other phase.
+    """
+
+    proposal: str
+    time: float
+    auxiliary: int
+    centre: np.ndarray
+    covariance: np.ndarray
+    tails: float
+    reach: float
+    anchor: np.ndarray
+    mean: np.ndarray
+    information: np.ndarray
+    long_run: np.ndarray
+    slowest: np.ndarray
+    usual_data: np.ndarray
+    gain: np.ndarray
+    heights: np.ndarray
+    slopes: np.ndarray
+
+    @classmethod
+    def from_survey(cls, model: Model, found: Survey, proposal: str, auxiliary: int | None) -> Tuning:
+        """Make the first settings, from a survey at the mode."""
+        size = len(found.theta)
+        covariance = invert(found.hessian(model, 0))
+        return cls(
+            proposal=proposal,
+            time=found.time,
+            auxiliary=auxiliary or round(_AUXILIARY[proposal] * found.time + model.sweep / 2),
+            centre=posterior_approximation(model, found)[0],
+            covariance=covariance,
+            tails=10.0 + 2 * size,
+            reach=WIDEST_ANGLE if proposal == "bridged" else 1.4 / np.sqrt(size),
+            anchor=found.theta,
+            mean=found.draws.mean(axis=0),
+            information=found.information,
+            long_run=found.long_run_covariance,
+            slowest=found.modes[:, :1].sum(axis=1),
+            usual_data=found.data.mean(axis=0),
+            gain=covariance,
+            heights=np.empty(0),
+            slopes=np.empty((0, size)),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return JSON-ready data for `from_dict`."""
+        return {field.name: np.asarray(getattr(self, field.name)).tolist() for field in fields(self)}
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any], size: int) -> Tuning:
+        """Rebuild the settings for this many coefficients. Kernels trust the shapes, so they are forced."""
+        shapes: dict[str, Any] = dict.fromkeys(("centre", "anchor", "mean", "slowest", "usual_data"), size)
+        shapes |= dict.fromkeys(("covariance", "information", "long_run", "gain"), (size, size))
+        shapes |= {"heights": len(saved["heights"]), "slopes": (len(saved["heights"]), size)}
+        return cls(**saved | {name: np.array(saved[name], float).reshape(to) for name, to in shapes.items()})
+
+    def bridge_length(self, step: np.ndarray) -> float:
+        """Return the proposals needed to bridge a step in the coefficients."""
+        return min(step @ self.long_run @ step / _BRIDGE_VARIANCE, self._longest_bridge)
+
+    @property
+    def _longest_bridge(self) -> int:
+        return round(_LONGEST_BRIDGE * self.time * np.sqrt(len(self.centre)))
+
+    @property
+    def cost(self) -> float:
+        """The proposals in a typical iteration."""
+        typical = 2 * np.trace(self.long_run @ self.covariance) / _BRIDGE_VARIANCE
+        return self.auxiliary + (self.proposal == "bridged") * min(typical, self._longest_bridge)
+
+    def for_kernel(self, model: Model, theta: np.ndarray, refresh: int = 0) -> Exchange:
+        """Return the kernel's view of one chain at `theta`."""
+        root, prior = np.linalg.cholesky(self.covariance), model.prior
+        same = (
+            "centre",
+            "gain",
+            "usual_data",
+            "tails",
+            "auxiliary",
+            "anchor",
+            "heights",
+            "slopes",
+            "information",
+        )
+        return Exchange(
+            **{name: getattr(self, name) for name in same},
+            **{name: unshared(theta) for name in ("theta", "proposed", "location")},
+            root=root,
+            inverse_root=np.linalg.inv(root),
+            refresh=refresh,
+            bridge_cost=self.long_run / _BRIDGE_VARIANCE,
+            longest_bridge=self._longest_bridge * (self.proposal == "bridged"),
+            prior_mean=prior.mean,
+            prior_precision=prior.precision,
+            prior_sd=prior.sd,
+            prior_nu=prior.nu,
+            lower=prior.lower,
+            upper=prior.upper,
+        )
+
+    def log_own_phase(self, model: Model, thetas: np.ndarray) -> np.ndarray:
+        """Return, for each row of coefficients, the log probability of the phase that the data are in."""
+        if not len(self.heights):
+            return np.zeros(len(thetas))
+        run = self.for_kernel(model, self.centre)
+        return np.array([log_own_phase(run, theta) for theta in np.array(thetas)])
