@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -13,15 +15,18 @@ from bison_pymc.common.errors import ModelError, unknown
 from bison_pymc.common.evidence import Evidence, evidence_table
 from bison_pymc.comparison.evidence import edge_evidence
 from bison_pymc.comparison.leave_out import dyad_loo, observation_loo
+from bison_pymc.comparison.regressions import edges_alone, regression_loo, require_joint, response_evidence
 from bison_pymc.edges.fit import EdgeFit
+from bison_pymc.regression.fit import DyadicFit, RegressionFit
 
 if TYPE_CHECKING:
     from arviz_stats.utils import ELPDData
 
+_DRAWS = 1000
 _UNITS = {"dyad": dyad_loo, "observation": observation_loo}
 
 
-def log_evidence(fit: Any, *, draws: int = 1000, warp: bool = False, seed: int | None = 0) -> Evidence:
+def log_evidence(fit: Any, *, draws: int = _DRAWS, warp: bool = False, seed: int | None = 0) -> Evidence:
     """Give the log marginal likelihood of a fit's data under its model.
 
     It is exact where edges are independent or share one weight. Otherwise the dyads' residuals are
@@ -30,7 +35,7 @@ def log_evidence(fit: Any, *, draws: int = 1000, warp: bool = False, seed: int |
     Parameters
     ----------
     fit
-        An edge fit, or a joint regression.
+        An edge fit, or a joint regression, whose evidence is of its response and its networks' data together.
     draws
         The most posterior draws to evaluate; at most half of the fit's are. More give a smaller error.
     warp
@@ -44,11 +49,13 @@ def log_evidence(fit: Any, *, draws: int = 1000, warp: bool = False, seed: int |
         With the estimate in `value` and its standard error in `error`.
     """
     _check_draws(draws)
-    return edge_evidence(_edge_fit(fit), draws=draws, warp=warp, seed=seed)
+    if isinstance(fit := _underlying(fit), EdgeFit):
+        return edge_evidence(fit, draws=draws, warp=warp, seed=seed)
+    return _regression_evidence(fit, with_edges=True, draws=draws, warp=warp, seed=seed)
 
 
 def loo(
-    fit: Any, *, unit: Literal["dyad", "observation", "node"] | None = None, draws: int = 1000
+    fit: Any, *, unit: Literal["dyad", "observation", "node", "network"] | None = None, draws: int = _DRAWS
 ) -> ELPDData:
     """Estimate how well a fit predicts data left out of it, by Pareto-smoothed importance sampling.
 
@@ -70,10 +77,11 @@ def loo(
         With `elpd`, `se`, `p`, and for each unit `elpd_i` and `pareto_k`.
     """
     _check_draws(draws)
-    edges = _edge_fit(fit)
-    if (unit or "dyad") not in _UNITS:
-        raise ModelError(unknown("unit", unit, _UNITS))
-    return _UNITS[unit or "dyad"](edges, draws)
+    fit = _underlying(fit)
+    units: dict[str, Any] = _UNITS if isinstance(fit, EdgeFit) else {fit.model.LEVEL: regression_loo}
+    if unit is not None and unit not in units:
+        raise ModelError(unknown("unit for this fit", unit, units))
+    return units[unit or next(iter(units))](fit, draws)
 
 
 def compare(
@@ -86,7 +94,8 @@ def compare(
     fits
         Two or more fits, by name.
     method
-        ``"loo"`` compares predictions, and ``"evidence"`` marginal likelihoods.
+        ``"loo"`` compares predictions, and ``"evidence"`` marginal likelihoods. Nodal and network
+        regressions are compared on their response, given the data of their networks.
     **options
         Passed to `loo` or `log_evidence`.
 
@@ -101,10 +110,13 @@ def compare(
         raise ModelError(unknown("method", method, ["loo", "evidence"]))
     if not isinstance(fits, Mapping) or len(fits) < 2:
         raise ModelError('compare takes two or more fits by name, as in compare({"kin": a, "null": b}).')
+    fits = {name: _underlying(fit) for name, fit in fits.items()}
     _check_same_data(fits)
-    if method == "evidence":
-        return evidence_table({name: log_evidence(fit, **options) for name, fit in fits.items()})
-    return _stack({name: loo(fit, **options) for name, fit in fits.items()})
+    if method == "loo":
+        return _stack({name: loo(fit, **options) for name, fit in fits.items()})
+    of_edges = isinstance(next(iter(fits.values())), EdgeFit)
+    measure: Any = log_evidence if of_edges else partial(_regression_evidence, with_edges=False)
+    return evidence_table({name: measure(fit, **options) for name, fit in fits.items()})
 
 
 def _stack(results: dict[str, ELPDData]) -> pd.DataFrame:
@@ -128,21 +140,53 @@ def _check_draws(draws: int) -> None:
         raise ModelError(f"draws must be a whole number of at least 100, not {draws!r}.")
 
 
-def _edge_fit(fit: Any) -> EdgeFit:
-    if not isinstance(fit, EdgeFit):
+def _underlying(fit: Any) -> EdgeFit | RegressionFit:
+    """Give the fit whose likelihood is in question: a joint dyadic regression is just an edge fit."""
+    if isinstance(fit, DyadicFit):
+        require_joint(fit)
+        return fit.edge_fit
+    if not isinstance(fit, EdgeFit | RegressionFit):
         raise ModelError(f"Expected a fit, not a {type(fit).__name__}. Call .fit() on the model first.")
     return fit
 
 
-def _check_same_data(fits: Mapping[str, Any]) -> None:
-    directed = all(_edge_fit(fit).dyads.directed for fit in fits.values())
-    (name, first), *others = ((name, _observations(_edge_fit(fit), directed)) for name, fit in fits.items())
-    for other, table in others:
-        if not table.equals(first):
+def _regression_evidence(
+    fit: RegressionFit, *, with_edges: bool, draws: int = _DRAWS, warp: bool = False, seed: int | None = 0
+) -> Evidence:
+    require_joint(fit)
+    networks = edges_alone(fit, seed)
+    parts = [response_evidence(fit, networks, seed)]
+    if with_edges:
+        parts += [edge_evidence(each, draws=draws, warp=warp, seed=seed) for each in networks.values()]
+    return Evidence(
+        sum(part.value for part in parts), math.hypot(*(part.error for part in parts)), parts[0].method
+    )
+
+
+def _check_same_data(fits: Mapping[str, EdgeFit | RegressionFit]) -> None:
+    directed = all(isinstance(fit, EdgeFit) and fit.dyads.directed for fit in fits.values())
+    (name, first), *others = ((name, _data_of(fit, directed)) for name, fit in fits.items())
+    for other, tables in others:
+        if len(tables) != len(first) or not all(map(pd.DataFrame.equals, tables, first)):
             raise ModelError(
                 f"{name!r} and {other!r} were fitted to different data, so their scores cannot be compared. "
                 "Fit both to the same rows and the same response, with the same aggregation."
             )
+
+
+def _data_of(fit: EdgeFit | RegressionFit, directed: bool) -> list[pd.DataFrame]:
+    if isinstance(fit, EdgeFit):
+        return [_observations(fit, directed)]
+    rows = pd.DataFrame({"censored": fit.problem.censored}, fit.model.labels)
+    if (metric := fit.model.response.metric) is None:
+        # A probability and a density are not on one scale.
+        counted = fit.problem.family.located is None
+        return [rows.assign(response=fit.response(np.zeros(1, np.intp))[0], counted=counted).sort_index()]
+    networks = [fit.edge_fits[name] for name in fit.model.measures[metric]]
+    return [
+        rows.assign(response=fit.response_label).sort_index(),
+        *(_observations(each, False) for each in networks),
+    ]
 
 
 def _observations(fit: EdgeFit, directed: bool) -> pd.DataFrame:

@@ -131,7 +131,7 @@ def _calibrated(observed: Floats, shuffled: Floats, scale: float) -> float:
     skew = max((((shuffled[:, 1] - mean) / sd) ** 3).mean(), _LEAST_SKEW)
 
     def normalised(z: Floats | float) -> Floats:
-        # Like a chi-squared statistic, log L has a long upper tail; Wilson and Hilferty's cube root removes it.
+        # Like a chi-squared statistic, log L has a long upper tail, which a cube root removes.
         return 6 / skew * (np.cbrt(1 + skew * z / 2) - 1) + skew / 6
 
     # Faint preferences raise the score by the null's sd of their own log L, which grows as the CV squared.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -48,7 +49,7 @@ def loo_result(pointwise: NDArray[np.float64], draws: int, unit: str, labels: An
             f"Pareto k is above {good_k:.2f} for {bad:,} of {k.size:,} {unit}s, whose terms of the elpd are "
             "unreliable; pareto_k names them. Pass more draws=, or check whether the model suits them.",
             ConvergenceWarning,
-            stacklevel=4,
+            skip_file_prefixes=(str(Path(__file__).parents[1]),),
         )
     return ELPDDataLOO(
         elpd=float(elpd.sum()),

@@ -24,7 +24,7 @@ def bridge_sampling(
 
     The first half of each chain fits a normal proposal on the unconstrained scale; the second half, and
     as many draws of the proposal, enter the estimate. Priors must be proper, and any `pm.Potential` must
-    include its constants.
+    include its constants; a flat variable's prior may be a potential whose name ends in ``prior``.
 
     Parameters
     ----------
@@ -60,15 +60,18 @@ def bridge_sampling(
 
 def _check_model(model: pm.Model, idata: xr.DataTree) -> None:
     import pymc as pm
+    from pytensor.graph.traversal import ancestors
 
     if not isinstance(model, pm.Model) or "posterior" not in getattr(idata, "children", ()):
         raise ModelError(
             "bridge_sampling takes a pm.Model and its draws. For a fit, call fit.log_evidence()."
         )
+    # A flat variable may get its prior from a potential, as the paths of a dynamic edge model do.
+    with_potential = set(ancestors([each for each in model.potentials if each.name.endswith("prior")]))
     checks = {
         "are discrete; sum them out of the model first": lambda rv: not rv.dtype.startswith("float"),
         "have flat priors, under which there is no marginal likelihood; give them proper priors": lambda rv: (
-            isinstance(rv.owner.op, pm.Flat | pm.HalfFlat)
+            isinstance(rv.owner.op, pm.Flat | pm.HalfFlat) and rv not in with_potential
         ),
         "have no draws in the posterior; pass the draws of this model": lambda rv: (
             rv.name not in idata["posterior"]
