@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.gridspec import GridSpecBase
 
     from ernm.causal.comparison import Comparison
-    from ernm.causal.policy import Policies
+    from ernm.causal.interventions import Policies
     from ernm.causal.process import Trajectory
     from ernm.causal.results import Effects
     from ernm.gof import GoodnessOfFit

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from bison_pymc.common.errors import ModelError, listed
-from ernm.causal.effects import DRAWS, exchangeable_classes, impute
 from ernm.causal.equilibria import Equilibria, locate, spread
 from ernm.causal.estimands import Estimator, Tallies
+from ernm.causal.imputation import DRAWS, exchangeable_classes, impute
 from ernm.causal.kernels import FIRST_EXPOSURE, Regression, count_peers, tally_regression
 from ernm.causal.question import Indicator, Question, ask, complete_codes, indicators
 from ernm.causal.results import Effects
@@ -218,7 +218,7 @@ class LogisticFit:
         progress: bool | None = None,
         **options: Any,
     ) -> Effects:
-        """Estimate the effects that `ernm.causal.effects.effects` does, from the same arguments.
+        """Estimate the effects that `ernm.causal.effects` does, from the same arguments.
 
         Peers keep their observed outcomes. Without an ERGM nothing is simulated: pooled effects compare
         the predictions of egos by their observed exposure, and node effects set each ego's count to k.

@@ -16,8 +16,8 @@ import pandas as pd
 
 from bison_pymc.common.errors import ConvergenceWarning, ModelError
 from bison_pymc.common.replicates import run_replicates
-from ernm.causal.effects import effects
 from ernm.causal.equilibria import Equilibria
+from ernm.causal.imputation import effects
 from ernm.causal.question import require_choice
 from ernm.causal.scoring import score
 from ernm.errors import DegeneracyError
