@@ -65,7 +65,9 @@ class CompiledModel:
             each.name for each in model.free_RVs + model.deterministics if keep is None or each.name in keep
         ]
         key = (_fingerprint(model), *kept)
-        self._code = _structures[key] = _structures.pop(key, None) or _Structure(model, kept)
+        self._code = _structures[key] = (
+            _structures.pop(key) if key in _structures else _Structure(model, kept)
+        )
         if len(_structures) > _MOST_KEPT:
             _structures.popitem(last=False)
 
@@ -90,7 +92,7 @@ class CompiledModel:
         return dict(zip(self._code.kept, out, strict=True))
 
     def for_nutpie(self, scatter: float) -> CompiledPyMCModel:
-        """Return a model whose draws are the flat ``point``, and whose chains begin scattered about the start."""
+        """Return a model that draws the flat ``point``, in chains that begin scattered about the start."""
         size = len(self.start)
         words = [word for array in self._arguments for word in (array.ctypes.data, *array.shape)]
         return CompiledPyMCModel(

@@ -10,10 +10,11 @@ import pandas as pd
 
 from bison_pymc.common.errors import ModelError, unknown
 from bison_pymc.common.limits import MAX_NODES, MAX_ROWS, require_at_most
-from bison_pymc.edges.models import BinaryModel, CountModel, DurationModel, EdgeModel
+from bison_pymc.common.prior import Prior
+from bison_pymc.edges.models import EdgeModel
+from bison_pymc.edges.observations import BinaryModel, CountModel, DurationModel
 from bison_pymc.edges.predictive import Simulation
 from bison_pymc.edges.structures import EdgeStructure, Hierarchical, Independent
-from bison_pymc.common.prior import Prior
 
 # Each kind's model, its usual effort in a row, and its usual ω.
 _KINDS: dict[str, tuple[type[EdgeModel], float, float]] = {
@@ -101,7 +102,7 @@ def simulate_study(
     template = builder(formula, rows, nodes=nodes, edges=drawn_from, directed=directed, **options)
 
     plan = template.plan
-    truth = {label: 0.0 for predictor in plan.predictors for label in predictor.labels}
+    truth: dict[str, Any] = {label: 0.0 for predictor in plan.predictors for label in predictor.labels}
     truth |= {effect.sd: 0.5 for effect in plan.random_effects}
     usual = _USUAL | {"intercept": level, "bond_share": 0.4 ** np.arange(edges.n_components)}
     truth |= {name: value for name, value in usual.items() if name in plan.priors}

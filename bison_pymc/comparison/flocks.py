@@ -19,7 +19,7 @@ from bison_pymc.common.sheets import name_key
 from bison_pymc.common.tables import label_text
 from bison_pymc.comparison.permutation import Codes, Expectation, Floats, PreferenceRatio, Shuffler
 from bison_pymc.data.gatherings import Gatherings
-from bison_pymc.edges.models import BinaryModel, EdgeModel
+from bison_pymc.edges import BinaryModel, EdgeModel
 from bison_pymc.edges.rows import distinct
 from bison_pymc.formula import parse_formula
 

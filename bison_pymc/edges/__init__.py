@@ -1,7 +1,8 @@
 """Edge models: observation models crossed with edge structures."""
 
 from bison_pymc.edges.fit import EdgeFit
-from bison_pymc.edges.models import BinaryModel, CountModel, DurationModel, EdgeModel
+from bison_pymc.edges.models import EdgeModel
+from bison_pymc.edges.observations import BinaryModel, CountModel, DurationModel
 from bison_pymc.edges.structures import Constant, Dynamic, EdgeStructure, Hierarchical, Independent, Mixture
 
 __all__ = [

@@ -12,7 +12,8 @@ from bison_pymc.common.threads import map_threads
 from bison_pymc.edges.backend import NUMPY, Values
 from bison_pymc.edges.plan import Plan
 
-TILE_DRAWS, TILE_EDGES = 50, 1024
+# A width that is a power of two would make each column of a tile collide in the cache.
+TILE_DRAWS, TILE_EDGES = 50, 1000
 _MOST_HELD = 60_000_000
 _BLOCK_SIZE = 2_000_000
 
@@ -126,7 +127,7 @@ def given_values(plan: Plan, values: Values, make: Callable[..., np.ndarray]) ->
 
 
 def conditional_omega(rng: np.random.Generator, plan: Plan, values: Values, *_: slice) -> np.ndarray:
-    """Draw ω exactly, given draws of the shared parameters, for a plan without residuals or that `is_integrable`."""
+    """Draw ω exactly given the shared parameters, for a plan that `is_integrable` or has no residuals."""
     from bison_pymc.edges.kernels import draw_posterior
     from bison_pymc.edges.marginal import canonical_counts, exposure_shift
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def fit_model(
     model: EdgeModel, seed: int | None, draws: int | None, chains: int, progress: bool | None
 ) -> EdgeFit:
-    """Use quadrature if the edges are independent; otherwise NUTS, on the shared parameters alone if possible."""
+    """Use quadrature for independent edges; otherwise NUTS, on the shared parameters alone if possible."""
     check_run_length(draws, chains)
     plan, rng = model.plan, np.random.default_rng(seed)
     edge_seed, sampler_seed = rng.integers(2**32, size=2).tolist()
@@ -83,7 +83,7 @@ def wrap_draws(model: EdgeModel, idata: xr.DataTree, prefix: str) -> EdgeFit:
 
 
 def _extract(plan: Plan, idata: xr.DataTree, prefix: str) -> tuple[xr.Dataset, np.ndarray | None]:
-    posterior = idata["posterior"]
+    posterior = idata["posterior"].to_dataset()
     chains, draws = posterior.sizes["chain"], posterior.sizes["draw"]
     values = {name: posterior[prefix + name].values for name in parameter_axes(plan)}
     omega = posterior[prefix + "omega"].values if prefix + "omega" in posterior.data_vars else None

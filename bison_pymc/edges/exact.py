@@ -10,6 +10,7 @@ from numba import njit
 from scipy.special import betaln, ndtr, ndtri
 
 from bison_pymc.common.limits import require_memory
+from bison_pymc.common.prior import Prior
 from bison_pymc.common.summaries import summary_probabilities
 from bison_pymc.common.threads import map_threads
 from bison_pymc.edges.backend import NUMPY
@@ -17,6 +18,8 @@ from bison_pymc.edges.plan import Plan
 from bison_pymc.edges.rows import Rows, distinct
 
 _SCORES = np.linspace(-6, 6, 129)
+_CELLS, _TAIL_CELLS = 2048, 16
+_CELL_SCORES = ndtri(np.arange(_CELLS + 1) / _CELLS)
 _NEGLIGIBLE = 24
 _POINTS_A_TASK = 100_000
 
@@ -47,7 +50,7 @@ class ExactPosterior:
         self.quantiles = np.empty((count, len(_SCORES)), dtype=np.float32)
         self.moments = {"link": np.empty((count, 2)), "weight": np.empty((count, 2))}
         self._log_mass = np.empty(count)
-        self._points = int(np.clip(400_000 // count, 128, 1024))
+        self._points = int(np.clip(80_000 // count, 128, 1024))
         step = _POINTS_A_TASK // self._points
         map_threads(self._integrate, [slice(k, k + step) for k in range(0, count, step)])
         self.log_evidence = self._log_mass[self.pattern] + plan.log_constants
@@ -63,7 +66,9 @@ class ExactPosterior:
 
     def draw(self, draws: slice, edges: slice, rng: np.random.Generator) -> np.ndarray:
         """Draw a tile of ω."""
-        return _transport(rng, self.quantiles, self.pattern[edges], draws.stop - draws.start)
+        pattern = self.pattern[edges]
+        scores = _normal_scores(rng, (draws.stop - draws.start) * len(pattern))
+        return _transport(scores.reshape(-1, len(pattern)), self.quantiles, pattern)
 
     def _integrate(self, part: slice) -> None:
         rows = self._patterns.take(part)
@@ -72,7 +77,7 @@ class ExactPosterior:
         def log_density(omega: np.ndarray) -> np.ndarray:
             with np.errstate(all="ignore"):
                 terms = self.plan.likelihood.terms(NUMPY, omega, None, rows, self.plan.fixed_values)
-                return np.fmax(terms + _log_prior(self.plan, omega), -1e300)
+                return np.fmax(terms + log_edge_prior(self.plan.priors["edge"], omega), -1e300)
 
         mode, sd = _mode(log_density, self._guess(rows))
         # Even steps in t, with ω = mode + scale·sinh t, resolve the peak and still reach long tails.
@@ -104,9 +109,8 @@ class ExactPosterior:
         return np.where(n > 0, own, np.clip(self.plan.fixed_values["edge_mean"], -50, 50))
 
 
-def _log_prior(plan: Plan, omega: np.ndarray) -> np.ndarray:
+def log_edge_prior(prior: Prior, omega: np.ndarray) -> np.ndarray:
     """Return the edge prior's density on the link scale."""
-    prior = plan.priors["edge"]
     if prior.distribution == "Normal":
         return -0.5 * ((omega - prior["mu"]) / prior["sigma"]) ** 2 - np.log(
             prior["sigma"] * np.sqrt(2 * np.pi)
@@ -155,18 +159,33 @@ def _invert(omega: np.ndarray, mass: np.ndarray, levels: np.ndarray, out: np.nda
             out[pattern, k] = omega[cell, pattern] + t * (omega[cell + 1, pattern] - omega[cell, pattern])
 
 
-@njit(cache=True, nogil=True)
-def _transport(
-    rng: np.random.Generator, quantiles: np.ndarray, pattern: np.ndarray, draws: int
-) -> np.ndarray:
-    """Carry normal draws through each edge's quantiles."""
-    out = np.empty((draws, len(pattern)), dtype=np.float32)
+@njit(cache=True, nogil=True, fastmath=True)
+def _normal_scores(rng: np.random.Generator, size: int) -> np.ndarray:
+    """Draw standard normals by table, and their tails by Marsaglia's method: half of NumPy's cost."""
+    out, edge = rng.random(size), -_CELL_SCORES[_TAIL_CELLS]
+    for i in range(size):
+        place = out[i] * _CELLS
+        if _TAIL_CELLS <= place < _CELLS - _TAIL_CELLS:
+            low, high = _CELL_SCORES[np.uintp(int(place))], _CELL_SCORES[np.uintp(int(place) + 1)]
+            out[i] = low + (place - int(place)) * (high - low)
+            continue
+        while True:
+            score = np.sqrt(edge**2 - 2 * np.log(1 - rng.random()))
+            if rng.random() * score < edge:
+                break
+        out[i] = score if place > _TAIL_CELLS else -score
+    return out
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _transport(scores: np.ndarray, quantiles: np.ndarray, pattern: np.ndarray) -> np.ndarray:
+    """Carry normal scores, by (draw, edge), through each edge's quantiles."""
+    out = np.empty(scores.shape, dtype=np.float32)
     first, last, per_step = _SCORES[0], len(_SCORES) - 1.001, 1 / (_SCORES[1] - _SCORES[0])
-    for edge in range(len(pattern)):
-        row = np.uintp(pattern[edge])
-        for draw in range(draws):
-            position = min(max((rng.standard_normal() - first) * per_step, 0.0), last)
-            k = int(position)
+    for draw in range(len(scores)):
+        for edge in range(len(pattern)):
+            position = min(max((scores[draw, edge] - first) * per_step, 0.0), last)
+            row, k = np.uintp(pattern[edge]), int(position)
             low = quantiles[row, np.uintp(k)]
             out[draw, edge] = low + (position - k) * (quantiles[row, np.uintp(k + 1)] - low)
     return out

@@ -186,7 +186,7 @@ class EdgeFit:
         return derived.bond_table(self, self._omega)
 
     def tie_evidence(self) -> pd.DataFrame:
-        """For a ``Mixture(2)``, give each dyad's ``log_ratio``: the likelihood of the strong bond over the weak."""
+        """For a ``Mixture(2)``, give each dyad's ``log_ratio`` of likelihoods, strong bond over weak."""
         return derived.tie_evidence(self)
 
     def variance_partition(self, *, prob: float = 0.95) -> pd.DataFrame:
@@ -202,7 +202,7 @@ class EdgeFit:
         return posterior_predictive(self, draws, seed)
 
     def to_networkx(self, draw: int | None = None, *, period: object = None) -> nx.Graph:
-        """Export one draw, numbered through the chains, or by default the summaries with the mean as ``weight``."""
+        """Export one draw, numbered through the chains, or the summaries with the mean as ``weight``."""
         return derived.to_networkx(self, draw, period)
 
     def log_evidence(self, **options: Any) -> Evidence:

@@ -16,7 +16,7 @@ import pytensor.tensor as pt
 from bison_pymc.edges.backend import Array, Backend
 from bison_pymc.edges.likelihoods import RowLikelihood
 from bison_pymc.edges.marginal import exposure_shift, marginal_table
-from bison_pymc.edges.ops import MarginalLikelihood, Recurrence, lagged
+from bison_pymc.edges.ops import MarginalLikelihood, Unstandardise
 from bison_pymc.edges.plan import Plan
 from bison_pymc.edges.predictors import RandomEffect
 from bison_pymc.sampling import prior_variable
@@ -163,12 +163,23 @@ class Emitter:
             self.prefix + effect.variable, centred if mean is None else centred + mean, dims=dim
         )
 
-    def _shrunk(self, name: str, sd: Array, precision: Array, pull: Array) -> Array:
-        """Return x ~ Normal(0, sd), in the coordinates that suit a log-likelihood pull·x − precision·x²/2."""
+    def _shrunk(self, name: str, sd: Array, precision: Array, pull: Array, drift: Array = 0.0) -> Array:
+        """Return x ~ Normal(drift, sd), in coordinates that suit a log-likelihood pull·x − precision·x²/2."""
+        if not self.labelled:
+            return self._fused(name, precision, pull, drift, pt.zeros(1), sd.ravel())
+        # As a proper variable, z also serves PyMC's own prior predictive sampling.
         ratio = pt.sqrt(1 + precision * sd**2)
-        scale = sd / ratio
-        z = pm.Normal(f"{self.prefix}{name}_z", -scale * pull, ratio)
-        return scale * (scale * pull + z)
+        centre = sd / ratio * (pull - precision * drift)
+        return drift + sd / ratio * (centre + pm.Normal(f"{self.prefix}{name}_z", -centre, ratio))
+
+    def _fused(
+        self, name: str, precision: Array, pull: Array, drift: Array, carried: Array, sd: Array
+    ) -> Array:
+        z = pm.Flat(f"{self.prefix}{name}_z", shape=precision.shape)
+        by_period = map(pt.atleast_2d, (z, precision, pull, pt.zeros_like(z) + drift))
+        x, density = Unstandardise()(*by_period, carried, sd)
+        pm.Potential(f"{self.prefix}{name}_density", density)
+        return x if z.ndim == 2 else x[0]
 
     def _omega(self, mean: Array, offset: Array | None) -> Array:
         plan, xp = self.plan, self.xp
@@ -218,18 +229,11 @@ class Emitter:
         return pt.concatenate([first, second], axis=-1)[..., places]
 
     def _path(self, name: str, sd: Array, drift: Array, precision: Array, pull: Array) -> tuple[Array, Array]:
-        """Return residuals, which follow AR(1) paths if there are periods, and their shocks, of mean `drift`."""
+        """Return residuals, on AR(1) paths if there are periods, and their shocks, of mean `drift`."""
         if not self.plan.dyads.periods:
-            path = drift + self._shrunk(name, sd, precision, pull - precision * drift)
+            path = self._shrunk(name, sd, precision, pull, drift)
             return path, path
         carried = self.values["autocorrelation"] ** self.xp.data("steps", self.plan.dyads.steps)
-        carried = pt.concatenate([[0.0], carried])[:, None]
-        shock_sd = sd * pt.sqrt(1 - carried**2)
-        kept = 1 / (1 + precision * shock_sd**2)
-        scale = shock_sd * pt.sqrt(kept)
-        z = pm.Flat(f"{self.prefix}{name}_z", shape=precision.shape)
-        path = Recurrence()(kept * carried, kept * drift + scale * (scale * pull + z))
-        shocks = path - carried * lagged(path)
-        density = pm.logp(pm.Normal.dist(drift, shock_sd), shocks) + pt.log(scale)
-        pm.Potential(f"{self.prefix}{name}_prior", density.sum())
-        return path, shocks
+        carried = pt.concatenate([[0.0], carried])
+        path = self._fused(name, precision, pull, drift, carried, sd * pt.sqrt(1 - carried**2))
+        return path, path[1:].inc(-carried[1:, None] * path[:-1])

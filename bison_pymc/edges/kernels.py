@@ -11,7 +11,7 @@ import numpy as np
 from numba import njit
 
 kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
-inlined = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"}, forceinline=True)
+inlined = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"}, inline="always")
 
 SD_STEP = 0.125
 """The spacing of a table's nodes in asinh(sd / scale)."""
@@ -67,6 +67,8 @@ def _integrate(logit: bool, y: float, n: float, mean: float, variance: float) ->
     # The trapezoid rule is accurate to about 1e-8 once it resolves both the peak and the likelihood's wall.
     step = ((0.85 * sd) ** -2 + 0.55**-2) ** -0.5
     mass = first = second = 0.0
+    # Moments of x keep their digits where the likelihood dominates; those of its slope, where the prior does.
+    by_position = sd**2 < variance / 2
     for direction in (-step, step):
         x = mode + direction / 2
         for _ in range(2000):
@@ -75,9 +77,10 @@ def _integrate(logit: bool, y: float, n: float, mean: float, variance: float) ->
             if not drop > _NEGLIGIBLE:
                 break
             weight = math.exp(drop)
+            score, penalty = ((x - mean) / variance, 1 / variance) if by_position else (slope, curvature)
             mass += weight
-            first += weight * (slope - centre)
-            second += weight * ((slope - centre) ** 2 - curvature)
+            first += weight * (score - centre)
+            second += weight * ((score - centre) ** 2 - penalty)
             x += direction
     first /= mass
     log_mass = peak + math.log(mass * step / math.sqrt(2 * math.pi * variance))
@@ -267,13 +270,3 @@ def _bound(
     left, right = points[k, 0, 1] - 0.5 * precision * a * a, points[k, 1, 1] - 0.5 * precision * b * b
     run = (right - left + fall * (b - a)) / (rise + fall)
     hats[k, 0], hats[k, 1], hats[k, 2], hats[k, 3] = mean + a + run, left + rise * run, 1 / rise, 1 / fall
-
-
-@kernel
-def recur(factor: np.ndarray, addend: np.ndarray) -> np.ndarray:
-    """Return x with x[t] = factor[t]·x[t − 1] + addend[t], down each column."""
-    out = addend.copy()
-    for t in range(1, len(out)):
-        for j in range(out.shape[1]):
-            out[t, j] += factor[t, j] * out[t - 1, j]
-    return out

@@ -41,7 +41,7 @@ def canonical_counts(plan: Plan) -> tuple[np.ndarray, np.ndarray]:
 
 
 def exposure_shift(plan: Plan, xp: Backend, values: Values) -> tuple[Array, Array]:
-    """Return s and c such that an edge's log-likelihood is that of its `canonical_counts` at ω + s, plus c."""
+    """Return s and c: an edge's log-likelihood is that of its `canonical_counts` at ω + s, plus c."""
     totals, cells = plan.totals, plan.cells
     if plan.likelihood.link == "logit":
         return 0.0, 0.0

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import pytensor.tensor as pt
-from pytensor.gradient import disconnected_type
+from pytensor.gradient import DisconnectedType, disconnected_type
 
-from bison_pymc.edges import kernels
+from bison_pymc.edges import kernels, paths
 from bison_pymc.kernel_op import KernelOp
 
 
@@ -27,22 +27,25 @@ class MarginalLikelihood(KernelOp):
         return [by_mean, by_sd.sum(), *(disconnected_type() for _ in inputs[2:])]
 
 
-class Recurrence(KernelOp):
-    """The path x[t] = factor[t]·x[t − 1] + addend[t], down each column."""
+class Unstandardise(KernelOp):
+    """Normal effects or AR(1) paths from their sampling coordinates, and the density of those coordinates."""
 
-    kernel = staticmethod(kernels.recur)
-    output_ndims = (2,)
+    kernel = staticmethod(paths.unstandardise)
+    output_ndims = (2, 0)
 
     def infer_shape(self, node: Any, shapes: list[Any]) -> list[Any]:
-        """Give the path the addend's shape."""
-        return [shapes[1]]
+        """Give the effects the shape of their coordinates."""
+        return [shapes[0], ()]
 
     def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
-        """Run the same recurrence backward in time."""
-        by_addend = self(lagged(inputs[0][::-1]), cotangents[0][::-1])[::-1]
-        return [by_addend * lagged(outputs[0]), by_addend]
+        """Run the fused backward pass."""
+        given = [
+            pt.zeros_like(output) if isinstance(cotangent.type, DisconnectedType) else cotangent
+            for output, cotangent in zip(outputs, cotangents, strict=True)
+        ]
+        return _UnstandardisePullback()(*inputs, outputs[0], *given)
 
 
-def lagged(path: Any) -> Any:
-    """Return the previous row in place of each row, and 0 in place of the first."""
-    return pt.concatenate([pt.zeros_like(path[:1]), path[:-1]])
+class _UnstandardisePullback(KernelOp):
+    kernel = staticmethod(paths.unstandardise_pullback)
+    output_ndims = (2, 2, 2, 2, 1, 1)

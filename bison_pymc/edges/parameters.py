@@ -45,13 +45,14 @@ def labelled(plan: Plan, values: Values, chains: int, draws: int) -> xr.Dataset:
 
 
 def as_terms(plan: Plan, posterior: xr.Dataset, *, random: bool) -> tuple[np.ndarray, list[str]]:
-    """Return the shared parameters as (chain, draw, term) with their names, with or without random effects."""
+    """Return the shared parameters as (chain, draw, term), with or without random effects, and names."""
     fixed, effects = (
         {each.variable for each in plan.predictors},
         {each.variable for each in plan.random_effects},
     )
     names = ["bond_mean" if name == "bond_gap" else name for name in parameter_axes(plan)]
-    columns, labels = [np.empty((posterior.sizes["chain"], posterior.sizes["draw"], 0))], []
+    columns = [np.empty((posterior.sizes["chain"], posterior.sizes["draw"], 0))]
+    labels: list[str] = []
     for name in (name for name in names if random or name not in effects):
         draws = posterior[name]
         columns.append(np.atleast_3d(draws.values))

@@ -43,9 +43,9 @@ def unmirrored(
         mirrors = not np.bincount(ranks, np.where(reversed_, 1, -1)).any()
     if mirrors and mirrored is None:
         raise DataError(
-            "Every row appears twice, as A-B and as B-A, with the same values. If those are copies (as from a "
-            'symmetric matrix), pass mirrored="copies"; if they are further observations, mirrored="separate"; '
-            "if the order matters, directed=True."
+            "Every row appears twice, as A-B and as B-A, with the same values. If those are copies, as "
+            'from a symmetric matrix, pass mirrored="copies"; if they are further observations, '
+            'mirrored="separate"; if the order matters, directed=True.'
         )
     if mirrored == "copies" and not mirrors:
         raise DataError(
@@ -93,25 +93,33 @@ def observation_effects(
     return Predictor.from_design("observation", design).take(np.maximum(used.cumsum() - 1, 0))
 
 
-def edge_effects(
+def edge_covariates(
     structure: EdgeStructure,
     dyads: Dyads,
     table: pd.DataFrame,
     row_edge: np.ndarray,
     traits: pd.DataFrame | None,
+) -> pd.DataFrame:
+    """Return a row for each edge, with the columns of the table that the structure's formula reads."""
+    columns = dict.fromkeys(
+        find_column(table, name)
+        for name in plain_variables(checked_formula(structure.formula, response=False).factors)
+        # The design explains a trait that stands outside same(), sum() and their like.
+        if has_column(table, name) or traits is None or not has_column(traits, name)
+    )
+    values = {name: _edge_values(table, name, row_edge, dyads) for name in columns}
+    return pd.DataFrame(values, index=range(dyads.n_edges))
+
+
+def edge_effects(
+    structure: EdgeStructure,
+    dyads: Dyads,
+    covariates: pd.DataFrame,
+    traits: pd.DataFrame | None,
     group: str | None,
 ) -> Predictor:
     """Compute the covariates, group effects and node effects in the mean of ω."""
     formula = checked_formula(structure.formula, response=False)
-    columns = dict.fromkeys(
-        find_column(table, name)
-        for name in plain_variables(formula.factors)
-        # The design explains a trait that stands outside same(), sum() and their like.
-        if has_column(table, name) or traits is None or not has_column(traits, name)
-    )
-    covariates = pd.DataFrame(
-        {name: _edge_values(table, name, row_edge, dyads) for name in columns}, index=range(dyads.n_edges)
-    )
     ends = _end_traits(formula, traits, dyads.ends)
     effects = Predictor.from_design(
         "edge", build_design(formula, covariates, ends=ends, directed=dyads.directed)

@@ -1,0 +1,34 @@
+from . import datasets as datasets
+from . import metrics as metrics
+from . import plots as plots
+from .common.errors import ConvergenceWarning as ConvergenceWarning
+from .common.errors import DataError as DataError
+from .common.errors import ModelError as ModelError
+from .common.prior import Prior as Prior
+from .common.text import write_table as write_table
+from .comparison import bridge_sampling as bridge_sampling
+from .comparison import compare as compare
+from .comparison import nonrandom_test as nonrandom_test
+from .data import from_events as from_events
+from .data import from_gbi as from_gbi
+from .data import from_groups as from_groups
+from .data import from_matrix as from_matrix
+from .edges import BinaryModel as BinaryModel
+from .edges import Constant as Constant
+from .edges import CountModel as CountModel
+from .edges import DurationModel as DurationModel
+from .edges import Dynamic as Dynamic
+from .edges import EdgeFit as EdgeFit
+from .edges import EdgeModel as EdgeModel
+from .edges import Hierarchical as Hierarchical
+from .edges import Independent as Independent
+from .edges import Mixture as Mixture
+from .loading import load as load
+from .metrics import ops as ops
+from .plots import plot_comparison as plot_comparison
+from .regression import DyadicRegression as DyadicRegression
+from .regression import NetworkRegression as NetworkRegression
+from .regression import NodalRegression as NodalRegression
+from .simulate import simulate_study as simulate_study
+
+__version__: str
