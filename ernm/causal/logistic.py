@@ -220,14 +220,12 @@ class LogisticFit:
     ) -> Effects:
         """Estimate the effects that `ernm.causal.effects` does, from the same arguments.
 
-        Peers keep their observed outcomes. Without an ERGM nothing is simulated: pooled effects compare
-        the predictions of egos by their observed exposure, and node effects set each ego's count to k.
+        Peers keep their observed outcomes. Without an ERGM the result is exact, whatever `networks` is:
+        pooled effects compare egos' predictions by observed exposure, and node effects set each count to k.
         """
         model, question = self.model, self.model.ask(options)
         equilibria, betas = self._draws(DRAWS if draws is None else draws, seed, progress)
         if equilibria is None:
-            if networks is not None:
-                raise ModelError("This regression simulates no networks; leave networks= out.")
             return self._at_observed_ties(question, betas)
         classes = exchangeable_classes(equilibria.model, [*model.codes, question.exposures.peers])
 

@@ -102,17 +102,27 @@ class SimulationStudy:
     models : dict
         From a name to a function that builds a model on a simulated network, such as
         ``lambda network: truth.replace(network=network)``.
+    fit : dict, optional
+        Arguments for each model's ``fit``, such as ``{"draws": 250}``.
     **options
         The arguments of `effects`. ``draws`` and ``networks`` apply to the fitted models only.
     """
 
-    def __init__(self, truth: Model, theta: Any, models: Mapping[str, Builder], **options: Any) -> None:
+    def __init__(
+        self,
+        truth: Model,
+        theta: Any,
+        models: Mapping[str, Builder],
+        *,
+        fit: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
         if not isinstance(models, Mapping) or not models or not all(map(callable, models.values())):
             raise ModelError("models must be a dict from names to functions that build a model on a network.")
-        if extra := {"seed", "progress"} & options.keys():
+        if extra := {"seed", "progress"} & {*options, *(fit or ())}:
             raise ModelError(f"Give {extra.pop()}= to run(), not to the study.")
         self.model, self.theta = truth, truth.coefficients(theta)
-        self.models, self.options = dict(models), options
+        self.models, self.fit, self.options = dict(models), dict(fit or {}), options
 
     @cached_property
     def truth(self) -> pd.Series:
@@ -159,6 +169,7 @@ class SimulationStudy:
             ).hexdigest(),
             "theta": self.theta,
             "models": {name: repr(build(example)) for name, build in self.models.items()},
+            "fit": self.fit,
             "options": repr(sorted(self.options.items())),
         }
         truth = self.truth
@@ -193,7 +204,7 @@ class SimulationStudy:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ConvergenceWarning)
             try:
-                fit = model.fit(seed=fit_seed, progress=False)
+                fit = model.fit(seed=fit_seed, progress=False, **self.fit)
                 draws = fit.effects(seed=effects_seed, progress=False, **self.options).draws.to_numpy()
             except DegeneracyError as error:
                 problems.append(f"DegeneracyError: {error}")
