@@ -30,7 +30,7 @@ def score(estimates: pd.DataFrame, truth: pd.Series, reference: str, prob: float
     rows = estimates[estimates["draws"].map(len) > 0].copy()
     samples = [np.array(draws) for draws in rows["draws"]]
     rows[SUMMARY_COLUMNS] = np.reshape([describe(draws[:, None], prob) for draws in samples], (-1, 5))
-    rows["truth"] = rows["term"].map(truth)
+    rows["truth"] = truth.loc[rows["term"]].to_numpy()
     rows["error"] = rows["mean"] - rows["truth"]
     rows["covered"] = rows["truth"].between(rows["lower"], rows["upper"]).where(rows["truth"].notna())
     rows["width"] = rows["upper"] - rows["lower"]
