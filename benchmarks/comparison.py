@@ -55,14 +55,15 @@ def seeds():
     for name, (model, count) in cases.items():
         runs = [model.fit(seed=seed).log_evidence(seed=seed) for seed in range(count)]
         values, errors = np.array([(run.value, run.error) for run in runs]).T
-        print(
-            f"{name}: {count} seeds, mean {values.mean():.4f}, sd {values.std(ddof=1):.4f}, stated {errors.mean():.4f}"
-        )
+        print(f"{name}: mean {values.mean():.3f}, sd {values.std(ddof=1):.4f}, stated {errors.mean():.4f}")
 
 
 def structures():
     """Compare the integrated evidence with bridge sampling over every ω of the PyMC model."""
     from bison_pymc.sampling import sample_model
+
+    def level(idata):
+        return idata["posterior"]["intercept"].values[..., None], ["intercept"]
 
     def model(kind, formula="events", directed=False, **options):
         study = dyad_study(np.random.default_rng(1), kind, nodes=5, repeats=3, sd=0.7, directed=directed)
@@ -82,9 +83,8 @@ def structures():
     for name, each in cases.items():
         graph = each.build()
         idata, _ = sample_model(
-            graph, monitor=lambda draws: (draws["posterior"]["dyad_sd" if "dyad_sd" in draws["posterior"] else "intercept"].values[..., None], ["sd"]),
-            seed=1, draws=4000, start=each.start(), target_accept=0.95,
-        )  # fmt: skip
+            graph, monitor=level, seed=1, draws=4000, start=each.start(), target_accept=0.95
+        )
         ours, full = each.wrap(idata).log_evidence(draws=2000), bp.bridge_sampling(graph, idata, seed=1)
         print(
             f"{name}: {ours.value:.2f} ± {ours.error:.2f} against {full.value:.2f} ± {full.error:.2f}",
@@ -176,9 +176,11 @@ def cost():
         "baboon bouts, reciprocal": bp.DurationModel(
             "total_s", ANIMALS / "baboon_bouts/dyads.csv", effort="effort_s", count="n_bouts", **directed
         ),
-        "20 nodes, 5 periods": bp.simulate_study(
-            "count", 20, edges=bp.Dynamic("period"), seed=1, periods=5
-        ).model,
+        "20 nodes, 5 periods": bp.CountModel(
+            "events",
+            dyad_study(np.random.default_rng(1), nodes=20, repeats=5, sd=0.7, level=-2),
+            edges=bp.Dynamic("period"),
+        ),
     }
     for name, model in cases.items():
         warm = model.fit(seed=0, draws=200)

@@ -26,7 +26,7 @@ _DRAWS = 1000
 _UNITS = {"dyad": dyad_loo, "observation": observation_loo}
 
 
-def log_evidence(fit: Any, *, draws: int = _DRAWS, warp: bool = False, seed: int | None = 0) -> Evidence:
+def log_evidence(fit: Any, *, draws: int | None = None, warp: bool = False, seed: int | None = 0) -> Evidence:
     """Give the log marginal likelihood of a fit's data under its model.
 
     It is exact where edges are independent or share one weight. Otherwise the dyads' residuals are
@@ -37,7 +37,8 @@ def log_evidence(fit: Any, *, draws: int = _DRAWS, warp: bool = False, seed: int
     fit
         An edge fit, or a joint regression, whose evidence is of its response and its networks' data together.
     draws
-        The most posterior draws to evaluate; at most half of the fit's are. More give a smaller error.
+        How many posterior draws to evaluate, up to half of the fit's: by default 1,000, or 200 for a
+        dynamic model. More give a smaller error.
     warp
         Use warp III, which is more precise for a skewed posterior and costs twice as much.
     seed
@@ -48,14 +49,16 @@ def log_evidence(fit: Any, *, draws: int = _DRAWS, warp: bool = False, seed: int
     Evidence
         With the estimate in `value` and its standard error in `error`.
     """
-    _check_draws(draws)
     if isinstance(fit := _underlying(fit), EdgeFit):
-        return edge_evidence(fit, draws=draws, warp=warp, seed=seed)
+        return edge_evidence(fit, draws=_draws_for(fit, draws, on_paths=200), warp=warp, seed=seed)
     return _regression_evidence(fit, with_edges=True, draws=draws, warp=warp, seed=seed)
 
 
 def loo(
-    fit: Any, *, unit: Literal["dyad", "observation", "node", "network"] | None = None, draws: int = _DRAWS
+    fit: Any,
+    *,
+    unit: Literal["dyad", "observation", "node", "network"] | None = None,
+    draws: int | None = None,
 ) -> ELPDData:
     """Estimate how well a fit predicts data left out of it, by Pareto-smoothed importance sampling.
 
@@ -69,19 +72,19 @@ def loo(
         table; it asks how well the fit predicts more sampling of the same pairs. A nodal regression leaves
         out a node's response.
     draws
-        The most posterior draws to use.
+        The most posterior draws to use: by default 1,000, or 400 for a dynamic model.
 
     Returns
     -------
     arviz.ELPDData
         With `elpd`, `se`, `p`, and for each unit `elpd_i` and `pareto_k`.
     """
-    _check_draws(draws)
     fit = _underlying(fit)
     units: dict[str, Any] = _UNITS if isinstance(fit, EdgeFit) else {fit.model.LEVEL: regression_loo}
+    default = next(iter(units))
     if unit is not None and unit not in units:
         raise ModelError(unknown("unit for this fit", unit, units))
-    return units[unit or next(iter(units))](fit, draws)
+    return units[default if unit is None else unit](fit, _draws_for(fit, draws, on_paths=400))
 
 
 def compare(
@@ -135,9 +138,13 @@ def _stack(results: dict[str, ELPDData]) -> pd.DataFrame:
     return arviz_stats.compare(shifted, round_to="none")
 
 
-def _check_draws(draws: int) -> None:
+def _draws_for(fit: EdgeFit | RegressionFit, draws: int | None, on_paths: int) -> int:
+    """Check the number of draws, or choose it: an integral over periods costs many times any other."""
+    if draws is None:
+        return on_paths if isinstance(fit, EdgeFit) and fit.dyads.periods else _DRAWS
     if not isinstance(draws, int | np.integer) or draws < 100:
         raise ModelError(f"draws must be a whole number of at least 100, not {draws!r}.")
+    return draws
 
 
 def _underlying(fit: Any) -> EdgeFit | RegressionFit:
@@ -151,13 +158,18 @@ def _underlying(fit: Any) -> EdgeFit | RegressionFit:
 
 
 def _regression_evidence(
-    fit: RegressionFit, *, with_edges: bool, draws: int = _DRAWS, warp: bool = False, seed: int | None = 0
+    fit: RegressionFit,
+    *,
+    with_edges: bool,
+    draws: int | None = None,
+    warp: bool = False,
+    seed: int | None = 0,
 ) -> Evidence:
     require_joint(fit)
     networks = edges_alone(fit, seed)
     parts = [response_evidence(fit, networks, seed)]
     if with_edges:
-        parts += [edge_evidence(each, draws=draws, warp=warp, seed=seed) for each in networks.values()]
+        parts += [log_evidence(each, draws=draws, warp=warp, seed=seed) for each in networks.values()]
     return Evidence(
         sum(part.value for part in parts), math.hypot(*(part.error for part in parts)), parts[0].method
     )

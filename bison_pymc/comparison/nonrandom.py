@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,11 +16,9 @@ from bison_pymc.common.text import html_text
 from bison_pymc.comparison.evidence import exact_evidence, shared_weight_evidence
 from bison_pymc.comparison.flocks import PRIOR_CV, flock_test, recorded_gatherings
 from bison_pymc.comparison.integrated import log_prior_ratio
+from bison_pymc.edges.fit import EdgeFit
 from bison_pymc.edges.models import EdgeModel
 from bison_pymc.edges.structures import Constant, Hierarchical, Independent
-
-if TYPE_CHECKING:
-    from bison_pymc.edges.fit import EdgeFit
 
 _SCALES = (0.5, 1.0, 2.0)
 _SPREADS = ("dyad_sd", "node_sd", "sender_sd", "receiver_sd", "bond_gap", "bond_sd")
@@ -130,7 +128,7 @@ def nonrandom_test(
     -------
     NonrandomTest
     """
-    fit, model = (None, model) if isinstance(model, EdgeModel) else (model, getattr(model, "model", None))
+    fit, model = (model, model.model) if isinstance(model, EdgeFit) else (None, model)
     if not isinstance(model, EdgeModel):
         raise ModelError("nonrandom_test takes an edge model, such as a CountModel, or a fit of one.")
     if beyond not in (None, "gregariousness"):

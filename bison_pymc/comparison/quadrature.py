@@ -20,6 +20,7 @@ _NUDGE = 0.01
 _NEGLIGIBLE = 15.0
 _MOST_POINTS = 500
 _SAMPLES = 64
+_KERNEL_REACH = 7.5
 
 
 class Peak(NamedTuple):
@@ -45,7 +46,8 @@ def chain_integral(curve: Curve, mean: Floats, sd: Floats, links: Floats, start:
     """Integrate each block, whose members form a Markov chain with correlations `links` (draw, link)."""
     precision = np.linalg.inv(chain_correlation(links) * sd**2)[:, None]
     peak = _joint_peak(curve, mean, precision, start)
-    points, step = _grid(curve, peak, np.diagonal(precision, axis1=-2, axis2=-1))
+    # The grids must resolve the tightest step from one member to the next.
+    points, step = _grid(curve, peak, 1 / (sd**2 * (1 - (links**2).max(axis=1)[:, None, None])))
     heights = curve(points)
     top = heights.max(axis=0)
     scaled = np.ascontiguousarray(np.moveaxis(np.exp(heights - top), 0, -1))
@@ -189,10 +191,11 @@ def _add_normal(out: Floats, weight: float, first: float, gap: float, decay: flo
     z = first + top * gap
     peak, ratio = weight * np.exp(-0.5 * z * z), np.exp(-gap * (z + 0.5 * gap))
     out[top] += peak
-    for direction in (1, -1):
-        value, factor, k = peak, ratio if direction == 1 else decay / ratio, top + direction
-        while 0 <= k < out.size and value > 1e-14 * peak + 1e-290:
-            value *= factor
-            factor *= decay
-            out[k] += value
-            k += direction
+    above, rise, below, fall = peak, ratio, peak, decay / ratio
+    # Both sides in one loop, so that their products overlap in the processor.
+    for k in range(1, min(max(top, out.size - 1 - top), int(_KERNEL_REACH / gap) + 1) + 1):
+        above, rise, below, fall = above * rise, rise * decay, below * fall, fall * decay
+        if top + k < out.size:
+            out[np.uintp(top + k)] += above
+        if k <= top:
+            out[np.uintp(top - k)] += below

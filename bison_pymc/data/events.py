@@ -252,7 +252,8 @@ def _tabulate(
     rosters = _rosters(parts, ends, watched, population)
     most = sum(int((np.bincount(roster.group[roster.present]) ** 2).sum()) for roster in rosters)
     require_rows(most // (1 if directed else 2), len(by), "Split the log into fewer parts with by=.")
-    pieces, carried = [], []
+    pieces: list[tuple[NDArray, ...]] = []
+    carried = []
     for (level, own, rows), roster in zip(parts, rosters, strict=True):
         population.check_present(
             roster, ends[:, rows].ravel(), None if times is None else np.tile(times[rows], 2)

@@ -193,7 +193,7 @@ def from_groups(
         row, (node, labels) = np.arange(len(records)), id_codes(records, id)
     else:
         row, node, labels = _members(records, who or _member_columns(records, str(members)), report)
-    within = [name for name in (*by, period) if name in records and name not in keys]
+    within = [name for name in (*by, *as_names(period)) if name in records and name not in keys]
     codes = combination_codes(records, [*within, *keys]) if keys else np.arange(len(records))
     about = _one_row_each(records, codes, [name for name in needed if name in records])
     names = _joined_labels(about, keys) if keys else [str(code + 1) for code in codes]
@@ -211,7 +211,7 @@ def _with_index(table: TableLike | NDArray) -> TableLike:
     if isinstance(table, pd.DataFrame) and (table.index.name or not isinstance(table.index, pd.RangeIndex)):
         labelled = table.shape[1] and _label_column(read_table(table.iloc[:, :1]))
         return table if labelled else with_row_labels(table, table.index)
-    return table  # type: ignore[return-value]
+    return table
 
 
 def _label_column(cells: pd.DataFrame) -> str | None:

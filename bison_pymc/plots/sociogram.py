@@ -102,7 +102,7 @@ def plot_network(
         shown.append(own[kept])
         segments.append(place[ends[:, kept].T])
         title = [each.name] * fit.dyads.grouped + (fit.dyads.periods or [])[when : when + 1]
-        ax.text(*(corner + np.array([0, 1.14])), plot_text(", ".join(title)), ha="center", weight="bold")
+        ax.text(corner[0], corner[1] + 1.14, plot_text(", ".join(title)), ha="center", weight="bold")
     drawn, node, centre = edges.iloc[np.concatenate(shown)], np.concatenate(nodes), np.concatenate(centres)
     # A few wide bounds must not leave every other edge a hairline.
     full = float(max(drawn["median"].max(), drawn["upper"].quantile(0.9)))
