@@ -25,7 +25,10 @@ def simulated(kind, n_nodes, effort, **options):
 
 CASES = {
     "independent": lambda: bp.BinaryModel(
-        "together", ANIMALS / "wytham_tits/great_tit_dyads.csv", effort="either", edges=bp.Independent()
+        "together",
+        ANIMALS / "wytham_tits/great_tit_dyads.csv",
+        effort="either",
+        edges=bp.Independent(bp.Prior("Normal", mu=0, sigma=2.5)),
     ),
     "sparse counts": simulated("count", 80, 1.0),
     "rich counts": simulated("count", 80, 25.0),

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.model.transform.optimization import freeze_dims_and_data
 
 from bison_pymc.edges.backend import Array, Backend
 from bison_pymc.edges.likelihoods import RowLikelihood
@@ -22,6 +23,7 @@ from bison_pymc.edges.predictors import RandomEffect
 from bison_pymc.sampling import prior_variable
 
 CENTRED_INTERCEPT = "intercept_at_means"
+_LARGE_CONSTANT = 1_000_000
 
 
 def build_model(plan: Plan) -> pm.Model:
@@ -31,7 +33,9 @@ def build_model(plan: Plan) -> pm.Model:
         omega = emitter.explicit()
         weight = plan.likelihood.weight(emitter.xp, omega)
         emitter.store("weight", weight)
-    return model
+    # pm.sample compiles many data containers very slowly, and cannot cache large constants.
+    small = [each.name for each in model.data_vars if each.get_value(borrow=True).nbytes < _LARGE_CONSTANT]
+    return freeze_dims_and_data(model, data=small)
 
 
 def start_values(plan: Plan) -> dict[str, np.ndarray]:

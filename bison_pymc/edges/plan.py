@@ -192,6 +192,8 @@ def _choose(
     given: Mapping[str, Prior] | None,
 ) -> dict[str, Prior]:
     level, own = likelihood.level(cells), likelihood.priors(cells)
+    if isinstance(structure, Independent) and structure.prior is None and "edge" not in (given or {}):
+        level = _typical_omega(likelihood, cells, level)
     if isinstance(likelihood, Bouts) and not structure.pooled:
         own = {"inverse_bout_length": Prior("Gamma", alpha=3, beta=3 * likelihood.typical_length(cells))}
     named = [("intercept", Prior("Normal", mu=level, sigma=LINK_SD))] if structure.pooled else []
@@ -217,6 +219,22 @@ def _choose(
         if priors[name].distribution not in allowed[name]:
             raise ModelError(f"For these data, the {name} prior must be {' or '.join(allowed[name])}.")
     return priors
+
+
+def _typical_omega(likelihood: Likelihood, cells: Rows, level: float) -> float:
+    """Find the centre at which a fixed prior predicts the observed total; any other would bias sparse edges."""
+    from bison_pymc.edges.kernels import integrate
+
+    totals = cells.by_edge()
+    y, n = likelihood.pseudo_counts(totals.take(totals.effort > 0))
+    # An even sample of a large network is enough, and sorting frees it from the order of the nodes.
+    sample = np.lexsort([n, y])[:: 1 + len(y) // 5000]
+    y, n, centre = y[sample], n[sample], level
+    for _ in range(8):
+        priors = np.full(len(y), centre), np.full(len(y), LINK_SD**2)
+        _, slope, curve = integrate(likelihood.link == "logit", y, n, *priors).sum(axis=0)
+        centre += (slope - (centre - level) / LINK_SD**2) / (LINK_SD**-2 - curve)
+    return float(centre)
 
 
 def _link_moments(prior: Prior) -> tuple[float, float]:

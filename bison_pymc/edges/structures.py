@@ -225,7 +225,7 @@ class Independent(EdgeStructure):
     ----------
     prior : Prior, optional
         Normal on ω, or on the weight itself Beta (probabilities and shares of time) or Gamma (rates).
-        The default is Normal with sd 2.5, centred at 0 for binary data and otherwise at the overall level.
+        The default is Normal with sd 2.5, centred where it best fits the data as a whole.
     """
 
     prior: Prior | None = None

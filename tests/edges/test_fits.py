@@ -18,7 +18,6 @@ from benchmarks.edge_calibration import calibrate, uniformity
 from bison_pymc import compiling, sampling
 from bison_pymc.edges import draws
 
-pytestmark = pytest.mark.xdist_group("edge_fits")
 SAVED = Path(__file__).parent / "saved"
 
 
@@ -59,9 +58,11 @@ def test_the_built_model_can_be_extended_sampled_and_wrapped(study, fit):
     """Its explicit residuals and PyMC's own binomial also check the integrated engine."""
     with study.model.build() as graph:
         pm.Normal("mine", graph["weight"].mean(), 0.01)
-        idata = pm.sample(1000, chains=2, random_seed=1, quiet=True, nuts_sampler="nutpie")
+        idata = pm.sample(2000, chains=2, random_seed=1, quiet=True, nuts_sampler="nutpie")
     wrapped = study.model.wrap(idata)
-    assert wrapped.idata.posterior["mine"].mean() == pytest.approx(fit.weights().mean(), abs=0.002)
+    assert wrapped.idata.posterior["mine"].mean().item() == pytest.approx(
+        fit.weights().mean().item(), abs=0.002
+    )
     a, b = fit.summary(random=True), wrapped.summary(random=True)
     assert (np.abs(a["mean"] - b["mean"]) < 4.5 * a["sd"] * np.sqrt(1 / a["ess"] + 1 / b["ess"])).all()
     a, b = fit.edges(scale="link"), wrapped.edges(scale="link")
@@ -90,7 +91,7 @@ def test_draws_made_on_demand_are_the_ones_that_would_be_held(fit, monkeypatch):
     monkeypatch.setattr(draws, "_MOST_HELD", 0)
     monkeypatch.setattr(draws, "_BLOCK_SIZE", 100_000)
     lazy = bp.EdgeFit.from_saved(
-        spec, tables, xr.DataTree.from_dict({"posterior": idata["posterior"].ds.drop_vars("omega")})
+        spec, tables, xr.DataTree.from_dict({"posterior": idata["posterior"].dataset.drop_vars("omega")})
     )
     assert "omega" not in lazy.idata.posterior
     xr.testing.assert_identical(lazy.weights(), fit.weights())
@@ -196,7 +197,10 @@ def against_reference(fit, path):
 def test_independent_edges_match_the_exact_posteriors(shared):
     animals = shared / "data/animals"
     tits = bp.BinaryModel(
-        "together", animals / "wytham_tits/great_tit_dyads.csv", effort="either", edges=bp.Independent()
+        "together",
+        animals / "wytham_tits/great_tit_dyads.csv",
+        effort="either",
+        edges=bp.Independent(bp.Prior("Normal", mu=0, sigma=2.5)),
     )
     baboons = bp.CountModel(
         "grooming",
@@ -209,10 +213,6 @@ def test_independent_edges_match_the_exact_posteriors(shared):
     for model, name in [(tits, "great_tits"), (baboons, "baboons")]:
         errors, ratios = against_reference(model.fit(seed=1), shared / f"reference/{name}_independent.csv")
         assert max(errors.abs().max(), (ratios - 1).abs().max()) < 1e-3
-    assert (
-        baboons.replace(edges=bp.Independent()).fit(seed=1).predict(seed=1).summary()["p_value"]["total"]
-        < 0.975
-    )
 
 
 @pytest.mark.reference
@@ -231,9 +231,12 @@ def test_pooled_edges_match_the_exact_posterior(shared):
 
 
 @pytest.mark.reference
-def test_default_priors_predict_the_baboons_total(shared):
+@pytest.mark.parametrize("edges", [bp.Hierarchical(), bp.Independent()])
+def test_default_priors_predict_the_baboons_total(shared, edges):
     path = shared / "data/animals/guinea_baboons/dyads.csv"
-    model = bp.CountModel("grooming", path, dyad=("actor", "receiver"), effort="exposure", directed=True)
+    model = bp.CountModel(
+        "grooming", path, dyad=("actor", "receiver"), effort="exposure", directed=True, edges=edges
+    )
     assert model.fit(seed=1, chains=2).predict(seed=1).summary()["mean"]["total"] == pytest.approx(
         436, rel=0.03
     )
