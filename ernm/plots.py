@@ -198,7 +198,8 @@ def _intervals(series: Mapping[str, pd.DataFrame], xlabel: str, ylabel: str, ax:
     ax.axhline(0, color="0.7", linewidth=0.8, zorder=0)
     ax.set_xticks(range(len(places)), [plot_text(place) for place in places])
     ax.set(xlabel=xlabel, ylabel=ylabel, xlim=(-0.5, len(places) - 0.5))
-    ax.legend(frameon=False, fontsize="small")
+    # Above the axes, since matplotlib places legends without regard to the intervals.
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, fontsize="small")
     return ax
 
 
