@@ -85,8 +85,8 @@ def regression_loo(fit: RegressionFit, draws: int) -> ELPDData:
     # Each draw of the network is a data set of its own. Some are cross-validated, and their scores averaged.
     chosen = np.repeat(spaced_draws(total, 2 * draws // _DRAWS_A_NETWORK), _DRAWS_A_NETWORK)
     metrics = {label: each[chosen] for label, each in fit.metrics.items()}
-    columns, run = fit.problem.terms.columns(np, metrics), Run(np.random.default_rng(0), None, 1, False)
-    values = fit.model._on_each_draw([fit.response(chosen)], columns, chosen.size, run)
+    columns, run = fit.problem.terms.columns(metrics), Run(np.random.default_rng(0), None, 1, False)
+    values = fit.model.on_each_draw([fit.response(chosen)], columns, chosen.size, run)
     pointwise = _log_likelihood(fit, values, metrics).reshape(-1, _DRAWS_A_NETWORK, len(labels))
     by_network = np.log(_DRAWS_A_NETWORK) - logsumexp(-pointwise, axis=1, keepdims=True)
     result = smooth((pointwise - by_network).reshape(chosen.size, -1))
@@ -145,7 +145,7 @@ class _PriorUnits:
 
     def _coefficient_units(self, metrics: Draws) -> tuple[Floats, Floats, Floats]:
         """Give each coefficient's column mean, and the shift and the unit of its prior."""
-        columns, first = self.problem.terms.columns(np, metrics), int(self.problem.terms.intercept)
+        columns, first = self.problem.terms.columns(metrics), int(self.problem.terms.intercept)
         means = np.pad(np.atleast_2d(columns.centre), [(0, 0), (first, 0)])
         spreads = np.pad(np.atleast_2d(columns.scale), [(0, 0), (first, 0)], constant_values=1)
         shift = self.centre * (np.arange(self.is_default.size) < first) * self.is_default

@@ -106,7 +106,11 @@ def metric_draws(
         require_memory(100 * len(samples) * len(units), "The table of draws", "Fit with fewer draws.")
         part = samples.to_frame(index=False).merge(units, how="cross")
         part[name] = measure_draws(fit, measure).ravel()
-        table = part if table is None else table.merge(part, on=list(part.columns[:-1].intersection(table)))
+        table = (
+            part
+            if table is None
+            else table.merge(part, on=list(part.columns[:-1].intersection(table.columns)))
+        )
     assert table is not None
     return table[[*table.columns.drop(list(metrics)), *metrics]]
 

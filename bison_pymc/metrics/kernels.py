@@ -10,9 +10,10 @@ import numpy as np
 kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
 _summing_kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 
-_TOLERANCE = 1e-11
+_TOLERANCE = 1e-10
 _LANCZOS_STEPS = 64
 _TIED = 1 + 1e-13
+_ONE_EDGE = 2**32
 
 
 @kernel
@@ -99,7 +100,7 @@ def _lanczos(w: np.ndarray) -> np.ndarray:
     steps = min(n, _LANCZOS_STEPS)
     basis, diagonal, off = np.empty((steps, n)), np.empty(steps), np.empty(steps)
     basis[0] = 1 / np.sqrt(n)
-    new, ritz, value, bound, k = np.empty(n), np.ones(1), 0.0, 0.0, 0
+    new, ritz, value, bound, check, k = np.empty(n), np.ones(1), 0.0, 0.0, 8, 0
     for k in range(steps):
         np.dot(w, basis[k], new)
         diagonal[k] = _dot(new, basis[k])
@@ -109,10 +110,14 @@ def _lanczos(w: np.ndarray) -> np.ndarray:
         off[k] = np.sqrt(_dot(new, new))
         bound = max(bound, diagonal[k] + off[k] + previous)
         finished = k + 1 == steps or not off[k] > _TOLERANCE * bound
-        if finished or (k > 6 and k % 3 == 0):
+        if finished or k == check:
             ritz, value = _ritz_vector(diagonal[: k + 1], off, bound * 1.001)
-            if finished or off[k] < 0.1 * _TOLERANCE * value * np.sqrt(_dot(ritz, ritz)):
+            error = off[k] / (value * np.sqrt(_dot(ritz, ritz)))
+            if finished or not error > 0.3 * _TOLERANCE:
                 break
+            # The error falls at least geometrically, which says roughly when to look again.
+            remaining = k * np.log(_TOLERANCE / error) / np.log(min(error, 0.5))
+            check += 1 + int(min(max(0.7 * remaining, 0.0), 6.0))
         for i in range(n):
             basis[k + 1, i] = new[i] / off[k]
     x = np.abs(ritz @ basis[: k + 1])
@@ -120,8 +125,8 @@ def _lanczos(w: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _iterate(x: np.ndarray, w: np.ndarray, steps: int) -> bool:
-    """Run power iteration on x in place, and say whether it settled."""
+def _iterate(x: np.ndarray, w: np.ndarray, steps: int) -> float:
+    """Run power iteration on x in place, and return the eigenvalue, or 0 if x has not settled."""
     new = np.empty(len(x))
     for _ in range(steps):
         np.dot(x, w, new)
@@ -129,13 +134,13 @@ def _iterate(x: np.ndarray, w: np.ndarray, steps: int) -> bool:
         for value in new:
             top = max(top, value)
         if top == 0:
-            return False
+            return 0.0
         for i in range(len(x)):
             change = max(change, abs(new[i] / top - x[i]))
             x[i] = new[i] / top
         if change < _TOLERANCE:
-            return True
-    return False
+            return top
+    return 0.0
 
 
 @kernel
@@ -143,15 +148,17 @@ def _perron(w: np.ndarray, symmetric: bool) -> tuple[np.ndarray, float]:
     n = len(w)
     x = _lanczos(w) if symmetric else np.ones(n)
     x /= x.max()
-    if not _iterate(x, w, 30 + n):
-        # The shift ends the oscillation of bipartite graphs; each squaring doubles the steps taken.
-        power = w / w.max() + np.eye(n)
-        x[:] = 1
-        for _ in range(64):
-            power = power @ power
-            power /= power.max()
-            if _iterate(x, power, 2):
-                break
+    value = _iterate(x, w, 30 + n)
+    if value > 0:
+        return x, value
+    # The shift ends the oscillation of bipartite graphs; each squaring doubles the steps taken.
+    power = w / w.max() + np.eye(n)
+    x[:] = 1
+    for _ in range(64):
+        power = power @ power
+        power /= power.max()
+        if _iterate(x, power, 2) > 0:
+            break
     return x, (x @ w).sum() / x.sum()
 
 
@@ -212,27 +219,42 @@ def walk_sums(w: np.ndarray, start: np.ndarray) -> np.ndarray:
     return out
 
 
+@numba.njit(inline="always")
+def _relax(paths: np.ndarray, start: int, stop: int, a: int, b: int, c: int, d: int, via: np.ndarray) -> None:
+    """Shorten the paths from some rows by way of four nodes; four at a time saves most of the stores."""
+    for j in range(paths.shape[1]):
+        via[0, j], via[1, j], via[2, j], via[3, j] = paths[a, j], paths[b, j], paths[c, j], paths[d, j]
+    for i in range(np.uintp(start), np.uintp(stop)):
+        to_a, to_b, to_c, to_d = paths[i, a], paths[i, b], paths[i, c], paths[i, d]
+        for j in range(paths.shape[1]):
+            first = _least(to_a + via[0, j], to_b + via[1, j])
+            second = _least(to_c + via[2, j], to_d + via[3, j])
+            paths[i, j] = _least(_least(first, second), paths[i, j])
+
+
+@numba.njit(inline="always")
+def _least(a: float, b: float) -> float:
+    """Unlike ``min``, this compiles to one vector instruction."""
+    return a if a < b else b
+
+
 @kernel
 def distances(w: np.ndarray) -> np.ndarray:
-    """Return shortest path lengths, an edge being 1/weight long; 0 where there is no path."""
+    """Return shortest path lengths (Floyd-Warshall), an edge being 1/weight long; 0 if there is no path."""
     n = w.shape[1]
     out = np.empty(w.shape)
-    # Rows padded to whole vector registers leave Floyd-Warshall no scalar remainder.
-    width = (n + 15) // 16 * 16
-    paths, via = np.zeros((n, width)), np.empty(width)
+    # Padding to whole vector registers leaves the inner loop no scalar remainder.
+    size = (n + 3) // 4 * 4
+    paths, via = np.full((size, size), np.inf), np.empty((4, size))
     for d in range(len(w)):
         for i in range(n):
             for j in range(n):
                 paths[i, j] = 1 / abs(w[d, i, j])
             paths[i, i] = 0
-        for k in range(n):
-            for j in range(width):
-                via[j] = paths[k, j]
-            for i in range(n):
-                row, first = paths[i], paths[i, k]
-                for j in range(width):
-                    length = first + via[j]
-                    row[j] = length if length < row[j] else row[j]
+        for k in range(0, n, 4):
+            for pivot in range(k, k + 4):
+                _relax(paths, k, k + 4, pivot, pivot, pivot, pivot, via)
+            _relax(paths, 0, n, k, k + 1, k + 2, k + 3, via)
         for i in range(n):
             for j in range(n):
                 out[d, i, j] = 0.0 if paths[i, j] == np.inf else paths[i, j]
@@ -240,30 +262,35 @@ def distances(w: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _useful_edges(w: np.ndarray, paths: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """List, by tail, the edges that are themselves shortest paths; no other lies on one."""
-    n = len(w)
-    starts, heads, lengths = np.zeros(n + 1, np.uintp), np.empty(n * n, np.uintp), np.empty(n * n)
-    count = 0
-    for i in range(n):
-        for j in range(n):
-            heads[count], lengths[count] = j, 1 / abs(w[i, j])
-            count += lengths[count] <= paths[i, j] * _TIED
-        starts[i + 1] = count
-    return starts, heads, lengths
-
-
-@kernel
 def _rank(distance: np.ndarray, order: np.ndarray) -> None:
     """Order nodes by distance. Counting has no branches, so it beats a sort, and adds only O(n³) in all."""
     order[:] = len(order)
     for i in range(len(order)):
-        nearer = 0
+        nearer, own = 0, distance[i]
         for j in range(len(order)):
-            nearer += distance[j] < distance[i]
+            nearer += distance[j] < own
         while order[nearer] < len(order):
             nearer += 1
         order[nearer] = i
+
+
+@numba.njit(inline="always")
+def _last_steps(arrivals: np.ndarray, distance: np.ndarray, order: np.ndarray, steps: np.ndarray) -> int:
+    """List the edges that lie on shortest paths from one source, nearest tip first; return their number."""
+    n, count = len(order), 0
+    for j in order[1:]:
+        limit = distance[j] * _TIED
+        if not limit < np.inf:
+            break
+        # One vectorised sum counts the edges into j that qualify and, if there is only one, names it.
+        code = 0
+        for i in range(n):
+            code += _ONE_EDGE + i if distance[i] + arrivals[j, i] <= limit else 0
+        for i in range(code - _ONE_EDGE, code - _ONE_EDGE + 1) if code < 2 * _ONE_EDGE else range(n):
+            if code and distance[i] + arrivals[j, i] <= limit and distance[i] <= distance[j]:
+                steps[count, 0], steps[count, 1] = i, j
+                count += 1
+    return count
 
 
 @kernel
@@ -274,29 +301,24 @@ def path_flows(w: np.ndarray, paths: np.ndarray, demand: np.ndarray) -> np.ndarr
     """
     n = w.shape[1]
     out = np.zeros(w.shape)
-    order, routes, beyond = np.empty(n, np.uintp), np.empty(n), np.empty(n)
-    tails, tips = np.empty(n * n, np.uintp), np.empty(n * n, np.uintp)
+    distance, routes, beyond = np.empty(n), np.empty(n), np.empty(n)
+    arrivals, order, steps = np.empty((n, n)), np.empty(n, np.uintp), np.empty((n * n, 2), np.uintp)
     for d in range(len(w)):
-        starts, heads, lengths = _useful_edges(w[d], paths[d])
+        for i in range(n):
+            for j in range(n):
+                arrivals[j, i] = 1 / abs(w[d, i, j])
         for source in range(n):
-            distance = paths[d, source]
+            for j in range(n):
+                distance[j] = paths[d, source, j] if paths[d, source, j] > 0 else np.inf
+                routes[j], beyond[j] = 0, 0
+            distance[source], routes[source] = 0, 1
             _rank(distance, order)
-            count = 0
-            for i in order:
-                if distance[i] == 0 and i != source:
-                    continue
-                for edge in range(starts[i], starts[i + 1]):
-                    j = heads[edge]
-                    if distance[i] + lengths[edge] <= distance[j] * _TIED and distance[i] <= distance[j]:
-                        tails[count], tips[count] = i, j
-                        count += 1
-            routes[:], beyond[:] = 0, 0
-            routes[source] = 1
+            count = _last_steps(arrivals, distance, order, steps)
             for step in range(count):
-                routes[tips[step]] += routes[tails[step]]
+                routes[steps[step, 1]] += routes[steps[step, 0]]
             for step in range(count - 1, -1, -1):
-                i, j = tails[step], tips[step]
-                load = routes[i] / max(routes[j], 1.0) * (demand[d, source, j] + beyond[j])
-                out[d, i, j] += load
-                beyond[i] += load
+                tail, tip = steps[step, 0], steps[step, 1]
+                load = routes[tail] / max(routes[tip], 1.0) * (demand[d, source, tip] + beyond[tip])
+                out[d, tail, tip] += load
+                beyond[tail] += load
     return out

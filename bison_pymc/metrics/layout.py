@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -80,10 +81,11 @@ def check_measure(model: EdgeModel, measure: Measure) -> None:
     read_trait(model, measure)
 
 
-def measure_tensor(model: EdgeModel, measure: Measure, weights: Any) -> Any:
-    """Compute a metric of a tensor of edge weights, in the order of `unit_table`."""
-    import pytensor.tensor as pt
+def measure_tensor(model: EdgeModel, measure: Measure, weights: Any, data: Callable[[str, Any], Any]) -> Any:
+    """Compute a metric of a tensor of edge weights, in the order of `unit_table`.
 
+    `data` takes a name and an array that describes the network, and returns it as a tensor.
+    """
     from bison_pymc.metrics.ops import TENSOR_PRIMITIVES, fill_slots
 
     # Padding the networks to one size lets a single call of each Op serve them all.
@@ -96,8 +98,8 @@ def measure_tensor(model: EdgeModel, measure: Measure, weights: Any) -> Any:
     if (trait := read_trait(model, measure)) is not None:
         options["trait"] = np.zeros((*member.shape, trait.shape[1]))
         options["trait"][member] = np.concatenate([trait[network.nodes] for network in networks])
-    possible = pt.as_tensor(1.0 * (slots >= 0))
-    values = measure(
-        Graph(fill_slots(weights, slots), possible, model.dyads.directed, TENSOR_PRIMITIVES), **options
+    matrices, possible = fill_slots(weights, data("slots", slots)), data("possible", 1.0 * (slots >= 0))
+    values = measure(Graph(matrices, possible, model.dyads.directed, TENSOR_PRIMITIVES), **options)
+    return (
+        values.ravel()[data("members", np.flatnonzero(member))] if measure.metric.level == "node" else values
     )
-    return values.ravel()[np.flatnonzero(member)] if measure.metric.level == "node" else values

@@ -88,7 +88,7 @@ TENSOR_PRIMITIVES = Primitives(pt, Perron(), WalkSums(), Distances())
 
 def fill_slots(weights: Any, slots: Any) -> TensorVariable:
     """Spread a vector of weights over an array of their positions, in which -1 stands for no edge."""
-    return pt.concatenate([weights, pt.zeros(1)])[slots.ravel()].reshape(slots.shape)
+    return pt.concatenate([weights, pt.zeros(1)])[slots.ravel()].reshape(tuple(slots.shape))
 
 
 def adjacency(

@@ -112,7 +112,7 @@ class Regression(ABC):
         if getattr(self, name) not in list(choices):
             raise ModelError(unknown(f"value of {name}", getattr(self, name), choices))
 
-    def _on_each_draw(self, responses: Iterable[np.ndarray], columns: Columns, count: int, run: Run) -> Draws:
+    def on_each_draw(self, responses: Iterable[np.ndarray], columns: Columns, count: int, run: Run) -> Draws:
         """Draw the parameters once for each of `count` responses, which come in blocks of (draw, row)."""
         problem, terms = self.problem, self.problem.terms
         cells = (len(terms.known) + terms.gaps.log_weights.size) * (len(terms.labels) + 4)

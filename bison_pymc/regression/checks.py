@@ -98,9 +98,7 @@ def _log_likelihood(fit: RegressionFit, draws: np.ndarray) -> np.ndarray:
     y, eta = fit.response(draws), linear_predictor(fit, Rows.fitted(fit), draws) + problem.offset
     density = problem.family.log_density(y, eta, _family_values(fit, draws), problem.censored)
     if (rows := terms.gaps.rows).size:
-        matrix, candidates = terms.natural(
-            np, {label: values[draws] for label, values in fit.metrics.items()}
-        )
+        matrix, candidates = terms.natural({label: values[draws] for label, values in fit.metrics.items()})
         slopes = fit.values["coefficients"][draws, None, None, terms.intercept :]
         each = eta[:, rows, None] + ((candidates - matrix[..., rows, None, :]) * slopes).sum(axis=-1)
         values = _family_values(fit, draws, rows, extra=1)

@@ -24,15 +24,17 @@ _REACH, _KNOTS = 4.0, 33
 def emit_copula(draws: Mapping[str, np.ndarray]) -> dict[str, Any]:
     """Add latent metrics to the enclosing model, given their draws shaped (draw, row)."""
     values = np.hstack(list(draws.values()))
-    size = values.shape[1]
     quantiles = np.quantile(values, ndtr(np.linspace(-_REACH, _REACH, _KNOTS)), axis=0).T
-    scores = register("copula_root", _correlation_root(values)) @ pm.Normal("metric_scores", shape=size)
+    root, knots = (
+        register("copula_root", _correlation_root(values)),
+        register("copula_knots", quantiles.ravel()),
+    )
+    scores = root @ pm.Normal("metric_scores", shape=root.shape[:1])
     place = pt.clip((scores + _REACH) / (2 * _REACH) * (_KNOTS - 1), 0, _KNOTS - 1 - 1e-9)
     below = pt.floor(place).astype(int)
-    knots, start = register("copula_quantiles", quantiles.ravel()), np.arange(size) * _KNOTS + below
-    latent = knots[start] + (place - below) * (knots[start + 1] - knots[start])
-    rows = size // len(draws)
-    return {label: latent[k * rows : (k + 1) * rows] for k, label in enumerate(draws)}
+    start = pt.arange(root.shape[0]) * _KNOTS + below
+    latent = (knots[start] + (place - below) * (knots[start + 1] - knots[start])).reshape((len(draws), -1))
+    return {label: latent[k] for k, label in enumerate(draws)}
 
 
 def _correlation_root(values: np.ndarray) -> np.ndarray:

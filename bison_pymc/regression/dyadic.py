@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from bison_pymc.common.errors import ModelError
 from bison_pymc.common.prior import choose_priors
-from bison_pymc.common.tables import TableLike, find_column
+from bison_pymc.common.tables import TableLike
 from bison_pymc.design import Ends, build_design
-from bison_pymc.edges.dyads import index_rows
 from bison_pymc.edges.fit import EdgeFit
 from bison_pymc.edges.models import EdgeModel
-from bison_pymc.edges.records import _edge_values, plain_variables
-from bison_pymc.formula import Formula, parse_formula
+from bison_pymc.formula import parse_formula
 from bison_pymc.regression.base import Regression
 from bison_pymc.regression.fit import DyadicFit, posterior_dataset
 from bison_pymc.regression.problem import Problem
@@ -92,9 +90,8 @@ class DyadicRegression(Regression):
             self._set(nodes=model.nodes)
         right = parse_formula(model.edges.formula, response=False)
         ends = self.traits_of(model.dyads.ends) if right.variables else None
-        covariates = _covariates(model, right)
-        design = build_design(right, covariates, ends=ends, check=False)
-        terms = dyad_terms(design, covariates, ends, model.plan.edge_effects.random)
+        design = build_design(right, model.covariates, ends=ends, check=False)
+        terms = dyad_terms(design, model.covariates, ends, model.plan.edge_effects.random)
         given = {} if self.method == "joint" or self.priors is None else self.priors
         self._set(problem=Problem("gaussian", terms, given, residual="dyad_sd"))
 
@@ -140,7 +137,7 @@ class DyadicRegression(Regression):
 
         fit = fitted(self.networks, run)
         omega = fit.take(spread_draws(fit.chains * fit.draws, network_draws), scale="link")
-        return build_on_draws(self.problem, omega, self.problem.terms.columns(np, {}))
+        return build_on_draws(self.problem, omega, self.problem.terms.columns({}))
 
     def _fit(self, run: Run) -> DyadicFit:
         if self.method == "joint":
@@ -148,8 +145,8 @@ class DyadicRegression(Regression):
         fit = fitted(self.networks, run)
         shape = run.shape([fit])
         chosen = spread_draws(fit.chains * fit.draws, shape[0] * shape[1])
-        draws = self._on_each_draw(
-            _omega_blocks(fit, chosen), self.problem.terms.columns(np, {}), len(chosen), run
+        draws = self.on_each_draw(
+            _omega_blocks(fit, chosen), self.problem.terms.columns({}), len(chosen), run
         )
         return DyadicFit(self, posterior_dataset(self.problem, draws, shape), {"": fit}).checked()
 
@@ -165,21 +162,3 @@ def _omega_blocks(fit: EdgeFit, chosen: np.ndarray) -> Iterator[np.ndarray]:
         wanted = chosen[(chosen >= draws.start) & (chosen < draws.stop)]
         if wanted.size:
             yield block[wanted - draws.start]
-
-
-def _covariates(model: EdgeModel, formula: Formula) -> pd.DataFrame:
-    """Give each edge's value of the columns that a formula reads from the data."""
-    table, dyads = (
-        pd.concat([model.data, getattr(model, "effort_table", None)], ignore_index=True),
-        model.dyads,
-    )
-    names = {find_column(table, name) for name in plain_variables(formula.factors)}
-    options: dict[str, Any] = {
-        "directed": model.directed,
-        "group": model.group,
-        "period": model.edges.period_column,
-    }
-    edge = index_rows(table, model.dyad, complete=model.unobserved == "predict", **options)[1]
-    return pd.DataFrame(
-        {name: _edge_values(table, name, edge, dyads) for name in names}, index=range(dyads.n_edges)
-    )

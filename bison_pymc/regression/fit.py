@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 
     from bison_pymc.common.evidence import Evidence
 
+# Slopes in units such as events a second would round to 0 at any fixed number of decimals.
+_FIGURES = "{:.4g}".format
+
 
 def posterior_dataset(
     problem: Problem, draws: Draws, shape: tuple[int, int], metric_axes: Mapping[str, list[str]] | None = None
@@ -83,10 +86,10 @@ class RegressionFit:
         self.chains, self.draws = posterior.sizes["chain"], posterior.sizes["draw"]
 
     def __repr__(self) -> str:
-        return f"{self._headline()}\n{self.summary().round(3)}"
+        return f"{self._headline()}\n{self.summary().to_string(float_format=_FIGURES)}"
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html_text(self._headline())}</pre>{self.summary().round(3).to_html()}"
+        return f"<pre>{html_text(self._headline())}</pre>{self.summary().to_html(float_format=_FIGURES)}"
 
     def _headline(self) -> str:
         state = (

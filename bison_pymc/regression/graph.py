@@ -18,19 +18,21 @@ NETWORK_DRAW = "network_draw"
 
 
 def register(name: str, array: Any) -> Any:
-    """Hold data in ``pm.Data``, so that a model of the same structure is not compiled again."""
+    """Hold data or a size in ``pm.Data``, so that compiled code serves every model of this structure."""
     return pm.Data(f"regression_{name}", np.asarray(array))
 
 
 def emit_joint(problem: Problem, y: np.ndarray, metrics: Metrics) -> None:
     """Add the regression on tensors of metrics to the enclosing model."""
-    _Emitter(problem, y, problem.terms.columns(pt, metrics, register), ()).emit()
+    _Emitter(problem, y, problem.terms.columns(metrics, register), ()).emit()
 
 
 def build_on_draws(problem: Problem, y: np.ndarray, columns: Columns) -> pm.Model:
     """Build a separate copy of the regression for each row of y, which is shaped (network draw, row)."""
     with pm.Model(coords={NETWORK_DRAW: np.arange(len(y))}) as model:
-        registered = Columns(*map(register, Columns._fields, columns))
+        registered = Columns(
+            *(each if each is None else register(name, each) for name, each in columns._asdict().items())
+        )
         _Emitter(problem, y, registered, (NETWORK_DRAW,)).emit()
     return model
 
@@ -53,10 +55,8 @@ class _Emitter:
         rest = level[..., None] + self.random_effects(values)
         if "exposure" in problem.rows:
             rest += register("offset", problem.offset)
-        rest += pt.zeros(self.y.shape[-1])
-        eta = (
-            rest + (self.columns.matrix * slopes[..., None, :]).sum(axis=-1) if problem.terms.labels else rest
-        )
+        rest += pt.zeros(self.columns.matrix.shape[-2])
+        eta = rest + (self.columns.matrix * slopes[..., None, :]).sum(axis=-1)
         values["sigma"] = values.get(problem.residual)
         complete = ~np.isin(np.arange(self.y.shape[-1]), gaps.rows)
         for censored in np.unique(problem.censored).tolist():
@@ -69,28 +69,31 @@ class _Emitter:
     def coefficients(self) -> tuple[Any, Any]:
         """Return η at the predictors' means, and its change for one sd of each column."""
         problem, names = self.problem, self.problem.coefficient_names
-        self.model.add_coord("term", names)
-        usual = [name for name in names if name not in problem.given]
         first = int(problem.terms.intercept)
         per_unit = pt.concatenate(
             [pt.ones((*self.columns.scale.shape[:-1], first)), self.columns.scale], axis=-1
         )
-        shift = self.centre[..., None] * (np.arange(len(names)) < first)
+        usual = [name for name in names if name not in problem.given]
+        chosen = [name for name in names if name in problem.given]
         parts = []
         if usual:
-            self.model.add_coord("standard_term", usual)
-            sigma = [problem.defaults[name]["sigma"] for name in usual]
-            standard = pm.Normal("standard_coefficients", 0, sigma, dims=(*self.batch, "standard_term"))
-            parts.append(standard * self.scale[..., None] + shift[..., [names.index(name) for name in usual]])
-        chosen = [name for name in names if name in problem.given]
+            sigma = register("prior_sds", [float(problem.defaults[name]["sigma"]) for name in usual])
+            standard = pm.Normal(
+                "standard_coefficients", 0, sigma, shape=(*self.centre.shape, sigma.shape[0])
+            )
+            is_level = register("is_level", [float(name == "intercept") for name in usual])
+            parts.append(standard * self.scale[..., None] + self.centre[..., None] * is_level)
         for name in chosen:
             k = names.index(name)
             natural = prior_variable(f"coefficient_{k}", problem.given[name], dims=self.batch or None)
             parts.append((natural * per_unit[..., k])[..., None])
-        scaled = pt.concatenate(parts, axis=-1)[..., [(usual + chosen).index(name) for name in names]]
+        scaled = pt.concatenate(parts, axis=-1)
+        if chosen:
+            scaled = scaled[..., [(usual + chosen).index(name) for name in names]]
         natural = scaled / per_unit
         if first:
             natural = natural[..., 0].inc(-(natural[..., 1:] * self.columns.centre).sum(axis=-1))
+        self.model.add_coord("term", names)
         pm.Deterministic("coefficients", natural, dims=(*self.batch, "term"))
         return scaled[..., :first].sum(axis=-1), scaled[..., first:]
 
@@ -106,7 +109,8 @@ class _Emitter:
         for effect in self.problem.terms.random:
             self.model.add_coord(effect.dim, effect.levels)
             dims = (*self.batch, effect.dim)
-            standard = pm.Normal(f"standard_{effect.variable}", dims=dims)
+            levels = register(f"{effect.name}_levels", len(effect.levels))
+            standard = pm.Normal(f"standard_{effect.variable}", shape=(*self.centre.shape, levels))
             effects = pm.Deterministic(effect.variable, standard * values[effect.sd][..., None], dims=dims)
             total += effect.evaluate(replace(NUMPY, data=register), {effect.variable: effects})
         return total
@@ -136,8 +140,10 @@ class _Emitter:
         """Add the likelihood of incomplete rows, summed over their completions."""
         gaps = self.problem.terms.gaps
         rows = gaps.rows[among]
-        candidates = self.columns.candidates[..., among, :, :]
-        eta = rest[..., rows][..., None] + (candidates * slopes[..., None, None, :]).sum(axis=-1)
+        candidates = self.columns.candidates[..., register(f"{name}_among", among), :, :]
+        eta = rest[..., register(f"{name}_rows", rows)][..., None] + (
+            candidates * slopes[..., None, None, :]
+        ).sum(axis=-1)
         kind, arguments = self.distribution(name, rows, eta, values)
         density = (pm.logccdf if censored else pm.logp)(
             kind.dist(**arguments), self.observed(name, rows)[..., None]

@@ -52,7 +52,7 @@ def linear_predictor(fit: RegressionFit, rows: Rows, draws: Any = slice(None)) -
         reference = {label: values[draws] for label, values in fit.metrics.items()}
         eta = np.einsum(
             "...rc,...c->...r",
-            rows.matrix * terms.multiplier(np, reference | dict(rows.metrics), reference),
+            rows.matrix * terms.multiplier(reference | dict(rows.metrics), reference),
             slopes,
         )
     else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,7 +34,7 @@ def build(model: MetricRegression, run: Run, network_draws: int) -> pm.Model:
     from bison_pymc.regression.graph import build_on_draws
 
     if model.method == "joint":
-        return _joint_model(model, _prepared(model))
+        return _joint_model(model, prepared_networks(model))
     fits = _edge_fits(model, run)
     if model.method == "copula":
         return _copula_model(model, metric_draws(model, fits, run.shape(fits.values())))
@@ -123,7 +124,8 @@ def _certain_columns(model: MetricRegression) -> pd.DataFrame:
     return pd.DataFrame(terms.known, columns=list(terms.labels)).loc[:, terms.is_certain]
 
 
-def _prepared(model: MetricRegression) -> dict[str, Network]:
+def prepared_networks(model: MetricRegression) -> dict[str, Network]:
+    """Return each network with the regression's covariates among its node effects."""
     return {name: _with_covariates(model, name, _certain_columns(model)) for name in model.sources}
 
 
@@ -145,7 +147,7 @@ def _edge_fits(model: MetricRegression, run: Run) -> dict[str, EdgeFit]:
 
 def _on_draws(model: MetricRegression, metrics: Metrics) -> tuple[np.ndarray, Columns]:
     y = model.response.values(metrics, model.problem, model.labels)
-    return np.broadcast_to(y, next(iter(metrics.values())).shape), model.problem.terms.columns(np, metrics)
+    return np.broadcast_to(y, next(iter(metrics.values())).shape), model.problem.terms.columns(metrics)
 
 
 def _fit_on_draws(model: MetricRegression, run: Run) -> RegressionFit:
@@ -153,7 +155,7 @@ def _fit_on_draws(model: MetricRegression, run: Run) -> RegressionFit:
     shape = run.shape(fits.values())
     metrics = metric_draws(model, fits, shape)
     y, columns = _on_draws(model, metrics)
-    draws = model._on_each_draw([y], columns, len(y), run) | {
+    draws = model.on_each_draw([y], columns, len(y), run) | {
         "metrics": np.stack(list(metrics.values()), axis=1)
     }
     return RegressionFit(model, posterior_dataset(model.problem, draws, shape, _metric_axes(model)), fits)
@@ -178,6 +180,12 @@ def _add_regression(model: MetricRegression, graph: pm.Model, metrics: Metrics) 
     emit_joint(model.problem, model.response.values({}, model.problem, model.labels), metrics)
 
 
+def _own_data(owner: str, name: str, array: np.ndarray) -> Any:
+    from bison_pymc.regression.graph import register
+
+    return register(f"{owner}_{name}", array)
+
+
 def _joint_model(model: MetricRegression, networks: Mapping[str, Network]) -> pm.Model:
     import pymc as pm
 
@@ -189,11 +197,14 @@ def _joint_model(model: MetricRegression, networks: Mapping[str, Network]) -> pm
             for name, prefix in _prefixes(model).items()
         }
         metrics = {}
-        for label, measures in model.measures.items():
+        for k, (label, measures) in enumerate(model.measures.items()):
             parts = [
-                measure_tensor(edges[name], measure, weights[name]) for name, measure in measures.items()
+                measure_tensor(edges[name], measure, weights[name], partial(_own_data, f"metric{k}_{j}"))
+                for j, (name, measure) in enumerate(measures.items())
             ]
-            metrics[label] = pm.math.concatenate(parts)[_order(model, measures)]
+            metrics[label] = pm.math.concatenate(parts)[
+                _own_data(f"metric{k}", "order", _order(model, measures))
+            ]
         _add_regression(model, graph, metrics)
     return graph
 
@@ -209,7 +220,7 @@ def _copula_model(model: MetricRegression, metrics: Mapping[str, np.ndarray]) ->
 
 
 def _fit_joint(model: MetricRegression, run: Run) -> RegressionFit:
-    networks, prefixes = _prepared(model), _prefixes(model)
+    networks, prefixes = prepared_networks(model), _prefixes(model)
     edges = {name: model_of(network) for name, network in networks.items()}
     start = {key: value for name, each in edges.items() for key, value in each.start(prefixes[name]).items()}
     idata = _sample(model, _joint_model(model, networks), run, start)

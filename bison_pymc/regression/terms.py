@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,7 +75,7 @@ def _nonzero(spread: Any) -> Any:
 class Columns(NamedTuple):
     """The fixed effects' columns, standardised within each draw, and what undoes that.
 
-    `matrix` is (..., row, column); `candidates` is (..., incomplete row, candidate, column).
+    `matrix` is (..., row, column); `candidates` is (..., incomplete row, candidate, column), or None.
     """
 
     matrix: Any
@@ -128,32 +127,35 @@ class Terms:
         """Which columns hold no metric."""
         return np.array([not self.uncertain.keys() & term for term in self.design.terms], dtype=bool)
 
-    def multiplier(self, xp: Any, metrics: Metrics, reference: Metrics | None = None) -> Any:
+    def multiplier(self, metrics: Metrics, reference: Metrics | None = None, data: Register = as_is) -> Any:
         """Return what the metrics multiply each column by, shaped (..., row, column)."""
-        values = {}
-        for factor, label in self.uncertain.items():
+        total = 1.0
+        for k, (factor, label) in enumerate(self.uncertain.items()):
             scaled = Factor("scale", (factor,)) if self.standardize else factor
-            values[factor] = transformed(scaled, metrics[label], reference and reference[label])
-        ones = xp.ones_like(sum(values.values()))
-        products = [prod((values[f] for f in term if f in values), start=ones) for term in self.design.terms]
-        return xp.stack(products, axis=-1)
+            values = transformed(scaled, metrics[label], reference and reference[label])
+            holds = data(f"holds_{k}", np.array([float(factor in term) for term in self.design.terms]))
+            total = total * (values[..., None] * holds + (1 - holds))
+        return total
 
-    def natural(self, xp: Any, metrics: Metrics, data: Register = as_is) -> tuple[Any, Any]:
-        """Return the columns of every row, and of every completion, in their own units."""
+    def natural(self, metrics: Metrics, data: Register = as_is) -> tuple[Any, Any]:
+        """Return the columns of every row, and of every completion (None if no gaps), in their own units."""
         matrix = data("design", self.known)
-        candidates = data("candidates", self.candidates) if self.gaps.rows.size else self.candidates
-        if not self.uncertain:
-            return matrix, candidates
-        multiplier = self.multiplier(xp, metrics)
-        return matrix * multiplier, multiplier[..., self.gaps.rows, :][..., None, :] * candidates
+        candidates = data("completions", self.candidates) if self.gaps.rows.size else None
+        if self.uncertain:
+            multiplier = self.multiplier(metrics, data=data)
+            matrix = matrix * multiplier
+            if candidates is not None:
+                candidates = candidates * multiplier[..., data("gaps", self.gaps.rows), :][..., None, :]
+        return matrix, candidates
 
-    def columns(self, xp: Any, metrics: Metrics, data: Register = as_is) -> Columns:
+    def columns(self, metrics: Metrics, data: Register = as_is) -> Columns:
         """Return the columns standardised; they are centred only if there is an intercept."""
-        matrix, candidates = self.natural(xp, metrics, data)
+        matrix, candidates = self.natural(metrics, data)
         centre = matrix.mean(axis=-2) * float(self.intercept)
         matrix = matrix - centre[..., None, :]
         scale = _nonzero((matrix**2).mean(axis=-2)) ** 0.5
-        candidates = (candidates - centre[..., None, None, :]) / scale[..., None, None, :]
+        if candidates is not None:
+            candidates = (candidates - centre[..., None, None, :]) / scale[..., None, None, :]
         return Columns(matrix / scale[..., None, :], candidates, centre, scale)
 
     def on(self, table: pd.DataFrame, ends: Ends | None, given: Mapping[Factor, Values]) -> Design:
