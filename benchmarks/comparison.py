@@ -41,21 +41,23 @@ def pooled_by_quadrature(table):
 
 
 def seeds():
-    for edges in (bp.Independent(), bp.Constant()):
+    for edges in (bp.Independent(bp.Prior("Normal", mu=0, sigma=2.5)), bp.Constant()):
         print(edges, tits("great_tit", edges=edges).fit(seed=1).log_evidence())
     print(
         "pooled, by quadrature",
         pooled_by_quadrature(pd.read_csv(ANIMALS / "wytham_tits/great_tit_dyads.csv")),
     )
     cases = {
-        "great tits, pooled": (tits("great_tit", edges=bp.Hierarchical(gregariousness=False)), 20),
-        "great tits": (tits("great_tit"), 20),
-        "151 birds": (tits("all"), 6),
+        "great tits, pooled": (tits("great_tit", edges=bp.Hierarchical(gregariousness=False)), 12),
+        "great tits": (tits("great_tit"), 12),
+        "151 birds": (tits("all"), 1),
     }
     for name, (model, count) in cases.items():
         runs = [model.fit(seed=seed).log_evidence(seed=seed) for seed in range(count)]
         values, errors = np.array([(run.value, run.error) for run in runs]).T
-        print(f"{name}: mean {values.mean():.3f}, sd {values.std(ddof=1):.4f}, stated {errors.mean():.4f}")
+        print(
+            f"{name}: mean {values.mean():.3f}, sd {pd.Series(values).std():.4f}, stated {errors.mean():.4f}"
+        )
 
 
 def structures():
@@ -130,11 +132,11 @@ def study(replicate, cases):
 
 
 def nonrandom():
-    cases = [(count, {"kind": kind, "sd": sd}) for kind in KINDS for count, sd in ((60, 0), (15, 0.7))]
-    cases += [(40, {"kind": "count", "site": 1, "formula": "events ~ site"})]
+    cases = [(count, {"kind": kind, "sd": sd}) for kind in KINDS for count, sd in ((40, 0), (10, 0.7))]
+    cases += [(20, {"kind": "count", "site": 1, "formula": "events ~ site"})]
     cases += [
         (count, {"kind": "count", "node_sd": 0.5, "sd": sd, "beyond": "gregariousness"})
-        for count, sd in ((40, 0), (15, 0.7))
+        for count, sd in ((20, 0), (10, 0.7))
     ]
     study(dyad_replicate, cases)
 
@@ -149,12 +151,12 @@ def flocks():
     ]
     nulls += [{"large_sd": 0.7, "beyond": "gregariousness"}, {"seen_sd": 1, "lost": True}]
     others = [
-        (50, {"liking": 1.5}),
-        (50, {"liking": 2}),
-        (50, {"liking": 2, "lost": True}),
-        (15, {"gatherings": False}),
+        (30, {"liking": 1.5}),
+        (30, {"liking": 2}),
+        (30, {"liking": 2, "lost": True}),
+        (10, {"gatherings": False}),
     ]
-    study(flock_replicate, [(200, settings) for settings in nulls] + others)
+    study(flock_replicate, [(100, settings) for settings in nulls] + others)
 
 
 def timed(work):

@@ -8,13 +8,14 @@ from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import betaln, gammaln, logsumexp
+from scipy.special import logsumexp
 
 from bison_pymc.common.prior import Prior
 from bison_pymc.comparison import quadrature
 from bison_pymc.comparison.quadrature import Curve, Floats
 from bison_pymc.edges import kernels
 from bison_pymc.edges.backend import NUMPY, Values, column
+from bison_pymc.edges.exact import log_edge_prior
 from bison_pymc.edges.marginal import MarginalTable, exposure_shift, marginal_table
 from bison_pymc.edges.plan import Plan
 from bison_pymc.edges.rows import Rows, distinct
@@ -111,12 +112,7 @@ def block_log_likelihood(
 
 def log_prior_ratio(prior: Prior, mean: Floats | float, sd: Floats | float, omega: Floats) -> Floats:
     """Give the log density of ω under a Beta or Gamma prior on the weight, less that under a normal one."""
-    a, b = prior["alpha"], prior["beta"]
-    if prior.distribution == "Gamma":
-        density = a * (omega + np.log(b)) - b * np.exp(omega) - gammaln(a)
-    else:
-        density = a * omega - (a + b) * NUMPY.softplus(omega) - betaln(a, b)
-    return density + 0.5 * ((omega - mean) / sd) ** 2 + np.log(sd * np.sqrt(2 * np.pi))
+    return log_edge_prior(prior, omega) + 0.5 * ((omega - mean) / sd) ** 2 + np.log(sd * np.sqrt(2 * np.pi))
 
 
 def _runs(sizes: Indices) -> Iterator[slice]:

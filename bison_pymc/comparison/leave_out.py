@@ -36,18 +36,22 @@ _SAFE_SD = 0.4
 
 def dyad_loo(fit: EdgeFit, draws: int) -> ELPDData:
     """Leave out each pair of nodes, with both its directions and all its periods."""
-    plan, chosen = fit.model.plan, spaced_draws(fit.chains * fit.draws, draws)
-    pairs = watched_pairs(plan)
-    labels = replace(plan.dyads, directed=False).labels()[pairs[:, 0]]
+    chosen = spaced_draws(fit.chains * fit.draws, draws)
+    labels = replace(fit.dyads, directed=False).labels()[watched_pairs(fit.model.plan)[:, 0]]
+    return loo_result(_without_pairs(fit, chosen), chosen.size, "dyad", labels)
+
+
+def _without_pairs(fit: EdgeFit, chosen: Indices) -> Floats:
+    plan, pairs = fit.model.plan, watched_pairs(fit.model.plan)
     if plan.is_exact:
         # The other dyads say nothing about this one, so it is predicted by its prior.
         elpd = (fit.exact or ExactPosterior(plan)).log_evidence[pairs].sum(axis=1)
-        return loo_result(smooth(elpd[None]), chosen.size, "dyad", labels)
+        return smooth(elpd[None])
     require_memory(16 * chosen.size * len(pairs), "leaving out dyads", "Pass fewer draws=.")
     values = {name: value[chosen] for name, value in fit.values.items()}
     pointwise = np.vstack(list(PairLikelihood(plan, np.random.default_rng(0)).batches(values)))
     parts = [smooth(pointwise[:, part]) for part in _batches(np.arange(len(pairs)), chosen.size)]
-    return loo_result(np.hstack(parts), chosen.size, "dyad", labels)
+    return np.hstack(parts)
 
 
 def observation_loo(fit: EdgeFit, draws: int) -> ELPDData:
@@ -58,7 +62,14 @@ def observation_loo(fit: EdgeFit, draws: int) -> ELPDData:
             "One bout cannot be left out without changing its dyad's count of bouts. Use unit='dyad', or "
             "give totals for each session, with count=."
         )
-    chosen = spaced_draws(fit.chains * fit.draws, draws)
+    chosen, order = spaced_draws(fit.chains * fit.draws, draws), np.argsort(plan.row_source)
+    one_each = watched_pairs(plan).shape == (len(plan.rows), 1)
+    pointwise = _without_pairs(fit, chosen) if one_each else _without_rows(fit, chosen)
+    return loo_result(pointwise[:, order], chosen.size, "observation", plan.row_source[order])
+
+
+def _without_rows(fit: EdgeFit, chosen: Indices) -> Floats:
+    plan = fit.model.plan
     values = {name: value[chosen[:1] if plan.is_exact else chosen] for name, value in fit.values.items()}
     kind, rows = distinct([plan.row_cell, *plan.rows.amounts])
     omega = None
@@ -66,8 +77,7 @@ def observation_loo(fit: EdgeFit, draws: int) -> ELPDData:
         require_memory(16 * chosen.size * plan.n_edges, "leaving out observations", "Use unit='dyad'.")
         omega = fit.take(chosen, scale="link")
     parts = [smooth(_row_log_likelihood(plan, values, omega, part)) for part in _batches(rows, chosen.size)]
-    order = np.argsort(plan.row_source)
-    return loo_result(np.hstack(parts)[:, kind[order]], chosen.size, "observation", plan.row_source[order])
+    return np.hstack(parts)[:, kind]
 
 
 def _batches(items: Indices, draws: int) -> list[Indices]:

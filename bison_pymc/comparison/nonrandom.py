@@ -144,12 +144,17 @@ def nonrandom_test(
     options: dict[str, Any] = {"seed": seed, "draws": draws, "progress": progress}
     varied = _evaluate(alternative_model, fit if alternative_model is model else None, options)
     null = _null_evidence(null_model, alternative_model.plan.weight_prior, options)
+    # Single bouts are counted by period in a dynamic model and in all in the null, which is no evidence.
+    recount = alternative_model.plan.log_constants.sum() - null_model.plan.log_constants.sum()
     spreads = [
         name
         for name in _SPREADS
         if name in alternative_model.plan.priors.keys() - null_model.plan.priors.keys()
     ]
-    values = [_rescaled(alternative_model, varied, spreads, scale, options) - null.value for scale in _SCALES]
+    values = [
+        _rescaled(alternative_model, varied, spreads, scale, options) - null.value - recount
+        for scale in _SCALES
+    ]
     error = float(np.hypot(varied.evidence.error, null.error))
     method = "exact" if error == 0 else "bridge sampling, with the dyads' residuals integrated out"
     structures = repr(null_model.edges), repr(alternative_model.edges)

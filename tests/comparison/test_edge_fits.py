@@ -91,6 +91,11 @@ def test_conjugate_edges_are_exact(data):
     np.testing.assert_allclose(fit.loo(unit="observation").elpd_i[10:], later, atol=1e-5)
 
 
+def test_one_row_a_dyad_keeps_the_order_of_the_rows(data):
+    fit = bp.CountModel("events", data[9::-1], edges=GAMMA).fit()
+    np.testing.assert_array_equal(fit.loo(unit="observation").elpd_i, fit.loo().elpd_i[::-1])
+
+
 def test_loo_of_sessions_of_durations():
     data = dyad_study(np.random.default_rng(1), "duration", nodes=3, repeats=3, sd=1)
     priors = {"edge": bp.Prior("Normal", mu=-4), "inverse_bout_length": bp.Prior("Gamma", alpha=3, beta=0.2)}
