@@ -56,7 +56,8 @@ def what_peers_cause():
     show("Coefficients", fit.summary().round(2))
     effects = fit.effects(max_peers=3, seed=1)
     show(
-        "Change in the chance of siding with the officer, if 1, 2 or 3 friends do", effects.summary().round(2)
+        "Change in the chance of siding with the officer, if 1, 2 or 3 friends do",
+        effects.summary().loc[:, :"upper"].round(2),
     )
     save(effects.plot(), "karate_peer_effects.png")
 

@@ -88,6 +88,10 @@ class Emitter:
             effort = xp.data("row_effort", plan.cells.effort)
             name, arguments = plan.likelihood.distribution(weight, effort, self.values)
             getattr(pm, name)(self.prefix + "events", **arguments, observed=plan.cells.events.astype(int))
+            # Merging rows drops a constant, which a marginal likelihood needs.
+            dropped = plan.log_constants.sum() - plan.likelihood.log_constant(plan.cells).sum()
+            if len(plan.cells) < len(plan.rows):
+                pm.Potential(self.prefix + "merged_rows", pt.constant(dropped))
         else:
             self._likelihood(plan.likelihood.terms(xp, omega, offset, plan.cells, self.values).sum())
         return omega

@@ -289,8 +289,8 @@ class EdgeModel(ABC):
         named = [name for name in (*measured, self.effort) if isinstance(name, str)]
         optional = ["effort"] if self.effort is None else []
         self._set(data=read_table(self.data, columns=[*self._keys(), *named], optional=optional, what="data"))
-        if self.effort is None:
-            self._set(effort="effort" if "effort" in self.data and "effort" not in named else 1)
+        if self.effort is None and "effort" in self.data and "effort" not in named:
+            self._set(effort="effort")
         return self.data
 
     def _events_and_effort(
@@ -299,6 +299,8 @@ class EdgeModel(ABC):
         events = amount_column(table, response, whole=whole[0])
         if isinstance(self.effort, str):
             effort = amount_column(table, self.effort, whole=whole[1])
+        elif self.effort is None:
+            effort = np.ones(1)
         elif isinstance(self.effort, int | float | np.number) and 0 < self.effort < np.inf:
             effort = amount_column(pd.DataFrame({"effort": [self.effort]}), "effort", whole=whole[1])
         else:

@@ -127,9 +127,8 @@ class DurationModel(EdgeModel):
                 "effort) or effort_table= (each row is a bout, and that table has each dyad's effort)."
             )
         if self.count is not None:
-            given = self.effort is not None
             table = super()._read(*measured, self.count, self.censored)
-            if not given and self.effort == 1:
+            if self.effort is None:
                 raise ModelError(
                     "Durations need the time that each dyad was watched: name its column with effort=."
                 )

@@ -108,8 +108,7 @@ def test_the_pymc_model_is_the_stated_model_in_other_coordinates(case, labelled)
     with pytensor.config.change_flags(mode="FAST_COMPILE"):
         start = graph.initial_point()
     assert others
-    # The labelled model observes merged rows, which changes only a constant.
-    assert gap(1) == pytest.approx(gap(2) if labelled else 0, abs=1e-4)
+    assert gap(1) == pytest.approx(0, abs=1e-4)
 
 
 @pytest.mark.parametrize("periods", [1, 4])

@@ -1,0 +1,62 @@
+"""Time every public operation on small and large inputs from fresh seeds.
+
+Each runs in a process of its own. "cold" is its first call there, with whatever compiled code is on disk,
+and "warm" a second call on other data. Preparing the input is not timed, but counts toward peak memory.
+"""
+
+import argparse
+import json
+import os
+import re
+import secrets
+import subprocess
+import sys
+import tempfile
+
+PEERS = ["edges", "metrics", "ernm_simulation", "ernm_fits"]
+IMPORTS = ["pandas, numba", "bison_pymc", "ernm"]
+
+
+def output_of(*arguments):
+    done = subprocess.run([sys.executable, *arguments], stdout=subprocess.PIPE, text=True, check=True)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def time_imports():
+    for modules in IMPORTS:
+        code = (
+            f"import time; start = time.process_time(); import {modules}; print(time.process_time() - start)"
+        )
+        print(f"import {modules}: {min(output_of('-c', code) for _ in range(3)):.2f} s", flush=True)
+
+
+def main():
+    from benchmarks.operations import OPERATIONS
+
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="run only the operations that match this")
+    parser.add_argument("--sizes", nargs="+", default=["small", "large"], choices=["small", "large"])
+    parser.add_argument("--empty-cache", action="store_true", help="start with nothing compiled")
+    parser.add_argument("--no-peers", action="store_true", help="skip the comparisons with other tools")
+    options = parser.parse_args()
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    with tempfile.TemporaryDirectory() as cache:
+        if options.empty_cache:
+            os.environ |= {"NUMBA_CACHE_DIR": cache, "PYTENSOR_FLAGS": f"base_compiledir={cache}"}
+        time_imports()
+        print(f"\n| CPU seconds | {' | '.join(f'{size}: cold | warm | peak GB' for size in options.sizes)} |")
+        print("|---" + "|--:" * 3 * len(options.sizes) + "|")
+        for name in filter(re.compile(options.pattern).search, OPERATIONS):
+            runs = [
+                ("-m", "benchmarks.operations", name, size, str(secrets.randbelow(10**6)))
+                for size in options.sizes
+            ]
+            print(
+                f"| {name} | {' | '.join(f'{x:.2f}' for run in runs for x in output_of(*run))} |", flush=True
+            )
+        for script in [] if options.no_peers else PEERS:
+            print(f"\nBeside its peer: {script}", flush=True)
+            subprocess.run([sys.executable, "-m", f"benchmarks.{script}"], check=True)
+
+
+main()
