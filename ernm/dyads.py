@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bison_pymc.common.errors import DataError, listed
-from bison_pymc.common.ids import check_case, id_column, locate
+from bison_pymc.common import matrices
+from bison_pymc.common.errors import DataError
+from bison_pymc.common.ids import id_column, locate
 from bison_pymc.common.limits import require_memory
-from bison_pymc.common.tables import TableLike, label_text, numeric_column, read_table, refuse_rows
+from bison_pymc.common.tables import TableLike, numeric_column, read_table, refuse_rows
 
 ENDS = ("source", "target")
 NO_DYADS = np.empty((0, 2), dtype=np.int64)
@@ -47,7 +48,7 @@ def positions(table: pd.DataFrame, ids: np.ndarray) -> np.ndarray:
 
 
 def dyad_keys(pairs: np.ndarray, n: int, directed: bool) -> np.ndarray:
-    """Number each dyad, giving both orders of an undirected one the same number."""
+    """Give each dyad a number, the same for both orders of an undirected one."""
     ordered = np.asarray(pairs, dtype=np.int64).reshape(-1, 2)
     ordered = ordered if directed else np.sort(ordered, axis=1)
     return ordered[:, 0] * n + ordered[:, 1]
@@ -97,7 +98,7 @@ def read_matrix(matrix: Any) -> tuple[Any, list[str] | None]:
 
     ids = None
     if isinstance(matrix, pd.DataFrame | str | os.PathLike):
-        matrix, ids = _labelled_matrix(matrix)
+        matrix, ids = matrices.read_matrix(matrix)
     try:
         cells = sparse.coo_array(
             matrix if sparse.issparse(matrix) else np.asarray(matrix, float), dtype=float
@@ -109,25 +110,6 @@ def read_matrix(matrix: Any) -> tuple[Any, list[str] | None]:
     cells = cells.tocsr()
     cells.eliminate_zeros()
     return cells.tocoo(), ids
-
-
-def _labelled_matrix(source: TableLike) -> tuple[np.ndarray, list[str]]:
-    table = read_table(source, what="matrix")
-    if isinstance(source, pd.DataFrame) and source.shape[0] == source.shape[1] == len(table):
-        unlabelled = source.index.equals(pd.RangeIndex(len(source))) and "0" not in table.columns
-        rows = [label_text(label) for label in (source.columns if unlabelled else source.index)]
-    elif table.shape[1] == len(table) + 1:
-        rows, table = list(id_column(table, table.columns[0])), table.iloc[:, 1:]
-    elif table.shape[1] == len(table):
-        rows = [label_text(label) for label in table.columns]
-    else:
-        raise DataError(f"The matrix must be square, but has {len(table)} rows and {table.shape[1]} columns.")
-    columns = {label_text(name): name for name in table.columns}
-    check_case([*rows, *columns])
-    if sorted(rows) != sorted(columns):
-        odd = sorted(set(rows) ^ set(columns)) or "some are repeated"
-        raise DataError(f"The matrix's rows and columns must have the same ids, once each: {listed(odd)}.")
-    return np.column_stack([numeric_column(table, columns[row], allow_missing=True) for row in rows]), rows
 
 
 def off_diagonal(cells: Any, directed: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -148,8 +148,9 @@ class Network:
             The node table's column of ids.
         """
         cells, labels = dyads.read_matrix(matrix)
+        require_at_most(cells.shape[0], MAX_NODES, "nodes", "Analyse a part of the network.")
         if nodes is None:
-            nodes = pd.DataFrame({id: range(cells.shape[0]) if labels is None else labels})
+            nodes = pd.DataFrame({id: range(1, cells.shape[0] + 1) if labels is None else labels})
         attributes = _read_nodes(nodes, id)
         if labels is not None:
             locate(attributes.index.to_numpy(), labels, what="matrix")

@@ -20,3 +20,12 @@ def autocorrelation_time(draws: np.ndarray) -> np.ndarray:
     correlations = autocorrelations(draws)
     pairs = correlations[:-1:2] + correlations[1::2]
     return np.maximum(2 * np.minimum.accumulate(np.maximum(pairs, 0)).sum(axis=0) - 1, 1)
+
+
+def decay_time(draws: np.ndarray) -> np.ndarray:
+    """Estimate the same from few draws: sum the autocorrelations down to 0.25, and assume a geometric tail."""
+    correlations = np.clip(autocorrelations(draws), 0, 0.99)
+    low = np.vstack([correlations[:-1] < 0.25, np.ones(draws.shape[2], dtype=bool)])
+    lag, quantity = low.argmax(axis=0), np.arange(draws.shape[2])
+    last = correlations[lag, quantity]
+    return np.maximum(2 * (correlations.cumsum(axis=0)[lag, quantity] - last) / (1 - last) - 1, 1)

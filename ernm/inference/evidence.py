@@ -22,7 +22,7 @@ from ernm.inference.tuning import Tuning
 
 _ROUND_TRIPS = 24
 # Autocorrelation times spent on each way of a round trip.
-_PATH_TIMES = 20
+_PATH_TIMES = 15
 _WEIGHTS = 240
 _EXACT_WEIGHTS = 8000
 _TAILS = 8
@@ -155,7 +155,7 @@ def _relative_likelihoods(crew: Crew, tuning: Tuning, thetas: np.ndarray, centre
         worker.impute(centre, 4)
         chain = worker.restart(theta)
         chain.run(max(tuning.auxiliary, int(1.5 * tuning.time)))
-        work = anneal(chain, centre, 3 * tuning.bridge_length(theta - centre))
+        work = anneal(chain, centre, 4 * tuning.bridge_length(theta - centre))
         if worker.refresh:
             work += anneal(worker.data, theta, 16 * worker.refresh)
         else:

@@ -14,10 +14,10 @@ from ernm.inference.tuning import WIDEST_ANGLE, Tuning
 _PROPOSALS_A_CALL = 1_000_000
 _LOCAL_SHARE = 0.1
 _LOCAL_REACH = 0.4
-_GOOD_ACCEPTANCE = 0.35
+_GOOD_ACCEPTANCE = 0.3
 # Warm-up goes on refining the proposal for as long as that costs fewer proposals than this.
 _CHEAP = 3_000_000
-_MOST_LATE_DRIFT = 0.3
+_MOST_LATE_DRIFT = 0.34
 
 
 class ExchangeSampler:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bison_pymc.common.errors import listed
-from ernm.engine.autocorrelation import autocorrelation_time
+from ernm.engine.autocorrelation import decay_time
 from ernm.errors import DegeneracyError
 from ernm.inference.choices import PseudoLikelihood, invert, solve
 from ernm.inference.crew import LEAST_WORKERS, Crew, Worker
@@ -25,6 +25,7 @@ _POINTS = 32
 _MOST_ROUNDS = 80
 _MOST_SWEEPS = 1500
 _MOST_PROPOSALS = 3_000_000
+_COSTLY_PROPOSALS = 200_000
 _LARGEST_STEP_IN_LOG_ODDS = 1.5
 
 
@@ -72,7 +73,7 @@ class Survey:
     @cached_property
     def mode_times(self) -> np.ndarray:
         """Each mode's autocorrelation time, in proposals."""
-        return self.thin * autocorrelation_time(self.paths @ self.modes)
+        return self.thin * decay_time(self.paths @ self.modes)
 
     @property
     def time(self) -> float:
@@ -158,10 +159,12 @@ def find_mode(crew: Crew, pseudo: PseudoLikelihood, effective_draws: int) -> Sur
             found = survey(crew, theta, chains, half, half, _POINTS)
         else:
             found = survey(crew, theta, 16, 1.5 * time, effective_draws * time / 16, effective_draws // 2)
-        if len(found.strays) >= len(found.paths):
-            escapes += 1
-            if escapes > 5:
-                raise degeneracy(model, found.strays.mean(axis=0), theta, "chains run away from the data")
+        lost = len(found.strays) >= len(found.paths)
+        # In a small network some chains may stray and the fit go on; in a large one that is hopeless.
+        escapes += 3 * (len(found.strays) > 1) if half > _COSTLY_PROPOSALS else lost
+        if escapes > 5:
+            raise degeneracy(model, found.strays.mean(axis=0), theta, "chains run away from the data")
+        if lost:
             safe = independent_fit(model, pseudo) + 0.6 * (theta - independent_fit(model, pseudo))
             theta, retreat = (
                 model.prior.step(theta, ((safe if retreat is None else retreat) - theta) / 2),

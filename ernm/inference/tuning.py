@@ -16,12 +16,12 @@ if TYPE_CHECKING:
     from ernm.models import Model
 
 # Auxiliary chains, in autocorrelation times. A bridge goes on forgetting the start, so it needs less.
-_AUXILIARY = {"bridged": 1.25, "random_walk": 2.0}
-_LONGEST_BRIDGE = 8
+_AUXILIARY = {"bridged": 1.1, "random_walk": 2.0}
+_LONGEST_BRIDGE = 5
 # Steps go a little past independence, which offsets the correlation that rejections bring.
-WIDEST_ANGLE = 1.9
+WIDEST_ANGLE = 1.7
 # The variance that the bridge's noise may add to the log acceptance ratio.
-_BRIDGE_VARIANCE = 1.5
+_BRIDGE_VARIANCE = 2.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +75,7 @@ class Tuning:
         return cls(
             proposal=proposal,
             time=found.time,
-            auxiliary=auxiliary or round(_AUXILIARY[proposal] * found.time + model.sweep / 2),
+            auxiliary=auxiliary or round(_AUXILIARY[proposal] * found.time + model.sweep / 4),
             centre=posterior_approximation(model, found)[0],
             covariance=covariance,
             tails=10.0 + 2 * size,

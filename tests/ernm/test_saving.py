@@ -1,0 +1,82 @@
+"""The files in saved/ guard the format. ``python -m tests.ernm.test_saving`` writes any that are absent."""
+
+from pathlib import Path
+
+import arviz
+import numpy as np
+import pandas as pd
+import pytest
+
+import ernm
+from bison_pymc.common.storage import load_fit, save_fit
+from ernm import Prior
+from tests.ernm import naive
+from tests.ernm.test_sampler import dyads
+
+SAVED = Path(__file__).parent / "saved"
+pytestmark = pytest.mark.filterwarnings("ignore::ernm.ConvergenceWarning")
+
+
+def models():
+    network = naive.random_network(10, 0.35, False, 4, **{"<b>$x$": ["=1+1", "é"] * 5})
+    gappy = network.with_attribute("y", [1, 0, None, 1, 1, 0, 0, 1, 0, 0]).with_tie_evidence(
+        dyads((0, 1), (2, 5), log_ratio=[0, 1.5])
+    )
+    return {
+        "ernm": ernm.ERNM(
+            "edges + offset(edgecov(W), 0.1) + gwesp(0.5) + homophily(y)",
+            gappy,
+            "y",
+            taper=True,
+            prior={"gwesp": Prior("StudentT", nu=4)},
+            max_degree=8,
+            fixed=dyads((3, 4)),
+        ),
+        "ergm": ernm.ERGM("edges + nodefactor('<b>$x$')", network, prior=Prior("Normal", sigma=[5, 2])),
+        "mrf": ernm.MRF("nodecount(c) + nodematch(c)", network, "c", prior=[Prior("Normal")] * 3),
+    }
+
+
+@pytest.mark.parametrize("kind", ["ernm", "ergm", "mrf"])
+def test_a_loaded_fit_does_all_that_a_fresh_one_does(kind, tmp_path):
+    fit = models()[kind].fit(seed=1, draws=100)
+    fit.save(tmp_path / "fit.nc")
+    loaded = ernm.load(tmp_path / "fit.nc")
+    assert repr(loaded) == repr(fit) and repr(loaded.model) == repr(fit.model)
+    np.testing.assert_array_equal(loaded.extend(20).theta, fit.extend(20).theta)
+    assert loaded.log_evidence(effort=0.3) == fit.log_evidence(effort=0.3)
+    assert "<b>" not in loaded._repr_html_() + loaded.model._repr_html_()
+    assert arviz.from_netcdf(tmp_path / "fit.nc").posterior["theta"].shape == fit.theta.shape
+
+
+@pytest.mark.parametrize("kind", ["ernm", "ergm", "mrf"])
+def test_files_in_the_first_format_still_load(kind):
+    loaded = ernm.load(SAVED / f"{kind}.nc")
+    assert repr(loaded.model) == repr(models()[kind])
+    pd.testing.assert_series_equal(loaded.model.statistics(), models()[kind].statistics())
+    assert loaded.extend(10).theta.shape[:2] == (2, 60)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda saved: saved._replace(kind="edges"), "bison_pymc.load"),
+        (lambda saved: saved._replace(spec=saved.spec | {"formula": "print('run')"}), "Unknown term 'print'"),
+        (lambda saved: saved._replace(spec=saved.spec | {"tuning": {"heights": []}}), "damaged"),
+        (
+            lambda saved: saved._replace(tables=saved.tables | {"ties": saved.tables["ties"] + 99}),
+            "positions",
+        ),
+    ],
+)
+def test_foreign_and_altered_files_are_refused(change, message, tmp_path):
+    save_fit(tmp_path / "fit.nc", **change(load_fit(SAVED / "mrf.nc"))._asdict())
+    with pytest.raises((ernm.DataError, ernm.ModelError), match=message):
+        ernm.load(tmp_path / "fit.nc")
+
+
+if __name__ == "__main__":
+    SAVED.mkdir(exist_ok=True)
+    for kind, model in models().items():
+        if not (SAVED / f"{kind}.nc").exists():
+            model.fit(seed=1, draws=50, chains=2).save(SAVED / f"{kind}.nc")
