@@ -13,13 +13,13 @@ import pandas as pd
 from bison_pymc.common.errors import DataError, ModelError, listed
 from bison_pymc.common.tables import TableLike
 from bison_pymc.formula import Formula, parse_formula
-from bison_pymc.metrics.table import Level, Measure
+from bison_pymc.metrics.table import METRICS, Level, Measure
 from bison_pymc.regression import propagation
 from bison_pymc.regression.base import Regression
 from bison_pymc.regression.families import FAMILIES
 from bison_pymc.regression.problem import Problem
 from bison_pymc.regression.response import Response, read_response, read_row_options
-from bison_pymc.regression.sources import Network, Run, model_of, named_networks
+from bison_pymc.regression.sources import Network, Run, model_of, named_networks, split_groups
 from bison_pymc.regression.terms import build_terms, incomplete_traits
 from bison_pymc.regression.units import (
     MetricFinder,
@@ -34,6 +34,9 @@ if TYPE_CHECKING:
     import pymc as pm
 
     from bison_pymc.regression.fit import RegressionFit
+
+# Each network in a joint model lengthens its compilation.
+_MOST_JOINED = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -97,6 +100,9 @@ class MetricRegression(Regression):
         table, group = getattr(self, self.TABLE), self.group or "group"
         if self.group is not None and (side_by_side or list(sources) == [""]):
             raise ModelError("group= names the networks of a stacked list or dict; there are none here.")
+        if not side_by_side and (parts := self._separate_groups(formula, sources)):
+            self._set(group=model_of(sources[""]).group)
+            sources, group = parts, str(self.group)
         if table is not None:
             positional = (
                 isinstance(self.networks, list | tuple) and self.LEVEL == "network" and not side_by_side
@@ -124,6 +130,13 @@ class MetricRegression(Regression):
         )
         return formula
 
+    def _separate_groups(self, formula: Formula, sources: Mapping[str, Network]) -> dict[str, Network] | None:
+        """Fit groups apart to compare their shapes, which one model would shrink toward each other."""
+        names = {part.name for each in (*formula.factors, formula.left) if each for part in each.walk()}
+        shapes = names & {*METRICS, *(self.metrics or {})} - {"density"}
+        wanted = self.LEVEL == "network" and self.propagation == "joint" and shapes and list(sources) == [""]
+        return split_groups(model_of(sources[""])) if wanted else None
+
     def _report_missing(self, formula: Formula, table: pd.DataFrame) -> None:
         gaps = [
             (f"{name!r} is missing for {listed(self.labels[mask])}", "it is imputed within the model")
@@ -146,7 +159,7 @@ class MetricRegression(Regression):
         if self.response.metric is not None:
             return "refit"
         smooth = all(measure.smooth for each in self.measures.values() for measure in each.values())
-        return "joint" if smooth else "copula"
+        return "joint" if smooth and len(self.sources) <= _MOST_JOINED else "copula"
 
     @property
     def keys(self) -> pd.DataFrame:

@@ -13,7 +13,7 @@ import pandas as pd
 from bison_pymc.common.errors import DataError
 from bison_pymc.edges.fit import EdgeFit
 from bison_pymc.metrics.compute import measure_draws
-from bison_pymc.metrics.layout import measure_tensor, split_networks
+from bison_pymc.metrics.layout import measure_tensor, read_trait, split_networks
 from bison_pymc.regression.fit import RegressionFit, posterior_dataset, reported_terms
 from bison_pymc.regression.sources import Network, Run, fitted, model_of, spread_draws, with_covariates
 from bison_pymc.regression.terms import Columns, Metrics, transformed
@@ -109,14 +109,22 @@ def _order(model: MetricRegression, names: Any) -> np.ndarray:
 def _with_covariates(model: MetricRegression, name: str, columns: pd.DataFrame) -> Network:
     """Give each of a network's nodes the covariates of its row in the regression."""
     network = model.sources[name]
-    if any(each[name].bond is not None for each in model.measures.values() if name in each):
+    measures = [each[name] for each in model.measures.values() if name in each]
+    if any(measure.bond is not None for measure in measures):
         # Node effects would change what a kind of bond means.
         return network
     by_unit = columns.set_axis(model.used).reindex(model.units.rows[name]).fillna(columns.mean())
     if model.LEVEL == "network":
         sizes = [len(each.slots) for each in split_networks(model_of(network).dyads, "network")]
         by_unit = by_unit.iloc[np.repeat(np.arange(len(sizes)), sizes)]
-    return with_covariates(network, by_unit)
+    # Without a term for likeness, assortativity would be shrunk toward 0.
+    traits = {m.options["trait"]: read_trait(model_of(network), m) for m in measures if "trait" in m.options}
+    alike = [
+        f"{'same' if x.shape[1] > 1 else 'absdiff'}(`{trait}`)"
+        for trait, x in traits.items()
+        if x is not None
+    ]
+    return with_covariates(network, by_unit, alike)
 
 
 def _certain_columns(model: MetricRegression) -> pd.DataFrame:

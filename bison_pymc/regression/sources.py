@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bison_pymc.common.errors import ModelError
+from bison_pymc.common.ids import id_column
 from bison_pymc.common.tables import label_text
 from bison_pymc.edges.fit import EdgeFit
 from bison_pymc.edges.models import EdgeModel
@@ -90,7 +91,22 @@ def changed(network: Network, structure: EdgeStructure, **changes: Any) -> Netwo
     return new.replace(priors=kept) if kept else new
 
 
-def with_covariates(network: Network, covariates: pd.DataFrame) -> Network:
+def split_groups(model: EdgeModel) -> dict[str, Network] | None:
+    """Give each group a model of its own, unless the groups share effects that one group cannot estimate."""
+    plan = model.plan
+    if model.group is None or model.edges.formula != "1" or not plan.observation_effects.is_empty:
+        return None
+    tables = {name: getattr(model, name, None) for name in ("data", "effort_table")}
+    groups = {name: id_column(table, model.group) for name, table in tables.items() if table is not None}
+    parts: dict[str, Network] = {}
+    for group in model.dyads.groups:
+        own = {name: getattr(model, name)[labels == group.name] for name, labels in groups.items()}
+        nodes = None if model.traits is None else model.traits.iloc[group.nodes]
+        parts[group.name] = changed(model, model.edges, group=None, nodes=nodes, **own)
+    return parts if sum(part.dyads.n_edges for part in parts.values()) == plan.n_edges else None
+
+
+def with_covariates(network: Network, covariates: pd.DataFrame, pair_terms: Sequence[str] = ()) -> Network:
     """Let a regression's covariates into the node effects, so that no node is shrunk toward the wrong mean.
 
     `covariates` has a row for each node in each period. Columns that the edge model spans already are
@@ -101,7 +117,7 @@ def with_covariates(network: Network, covariates: pd.DataFrame) -> Network:
     ends = dyads.ends + np.repeat(np.arange(dyads.n_periods), dyads.n_dyads) * len(dyads.nodes)
     forms = {"sender": ends[:1], "receiver": ends[1:]} if dyads.directed else {"sum": ends}
     spanned = np.column_stack([np.ones(dyads.n_edges), model.plan.edge_effects.matrix])
-    terms = []
+    terms = [term for term in pair_terms if term not in model.edges.formula]
     traits: dict[str, np.ndarray] = {}
     by_edge: dict[str, np.ndarray] = {}
     for label in covariates:

@@ -183,6 +183,19 @@ def test_network_regression_matches_groups_to_their_rows(form):
     assert [len(each.plan.edge_effects.labels) for each in refits] == ([1] if form == "grouped" else [0] * 6)
 
 
+def test_groups_are_not_shrunk_toward_one_shape():
+    tables = pd.concat([dyad_table(k, n=8).assign(troop=name) for k, name in enumerate("abcde")])
+    edges = bp.CountModel("events", tables, group="troop", nodes=NODES)
+    groups = pd.DataFrame({"troop": list("edcba"), "size": [3, 1, 4, 9, 2]})
+    model = bp.NetworkRegression("assortativity(trait=sex) ~ size", edges, groups)
+    refits = prepared_networks(model)
+    assert list(refits) == list(model.keys["troop"]) == list("abcde")
+    assert refits["b"].plan.edge_effects.labels == ("same(sex)",)
+    assert refits["b"].totals()["events"].sum() == dyad_table(1, n=8)["events"].sum()
+    assert list(model.problem.terms.known[:, 0]) == [2, 9, 4, 1, 3]
+    assert bp.NetworkRegression("size ~ cv", edges, groups).method == "copula"
+
+
 def test_missing_values_are_named_and_no_node_leaves_the_network():
     nodes = NODES.assign(
         age=NODES["age"].mask(NODES["id"] == "n2"), mass=NODES["mass"].mask(NODES["id"] == "n5")
