@@ -59,10 +59,10 @@ def warm_up():
 
 
 def against(fit, seconds, centre, spread):
-    table = fit.summary()
+    table, ess = fit.summary(), fit.convergence.ess
     gaps, ratios = (table["mean"] - centre) / spread, table["sd"] / spread
     print(
-        f"{seconds:.1f} s, least ESS {fit.convergence.ess:.0f} ({fit.convergence.ess / seconds:.1f} a second), "
+        f"{seconds:.1f} s, least ESS {ess:.0f} ({ess / seconds:.1f} a second), "
         f"R-hat {fit.convergence.r_hat:.3f}; means within {gaps.abs().max():.2f} sd, "
         f"sd ratios {ratios.min():.2f} to {ratios.max():.2f}",
         flush=True,
@@ -121,7 +121,8 @@ def posterior():
             print(
                 f"  ergmx {options}: {their_time:.1f} s, {rate:.1f} ESS a second, means within "
                 f"{np.abs((flat.mean(axis=0) - centre) / spread).max():.2f} sd, sd ratio up to "
-                f"{(flat.std(axis=0) / spread).max():.2f}; ours is {fit.convergence.ess / seconds / rate:.1f}×",
+                f"{(flat.std(axis=0) / spread).max():.2f}; "
+                f"ours is {fit.convergence.ess / seconds / rate:.1f}×",
                 flush=True,
             )
 

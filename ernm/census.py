@@ -12,7 +12,7 @@ from ernm.engine.compiling import kernel
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-MOST_SOURCES = 1024
+MOST_SOURCES = 2048
 """Past this many nodes, geodesics are measured from so many evenly spaced ones, and scaled up."""
 
 

@@ -50,6 +50,7 @@ class Chain(State):
             change=unshared(np.zeros(size)),
             theta=unshared(np.append(np.zeros(len(model.labels)), model.offsets)),
             target=unshared(np.zeros(size)),
+            per_tie=np.zeros(size),
             taper=np.zeros(size),
             centre=np.zeros(size),
         )
@@ -81,7 +82,7 @@ class Chain(State):
             if moving and term.node_change is None:
                 raise ModelError(f"{term.text} has no node_change, so its attributes must stay fixed.")
             columns = slice(column, column + len(term.labels))
-            self.statistics[columns] = term.empty
+            self.statistics[columns], self.per_tie[columns] = term.empty, term.per_tie
             view = self.memory[used : used + memory.size].reshape(memory.shape)
             self._terms.append(self._term_data(term, self.change[columns], view))
             column, used = columns.stop, used + memory.size
@@ -170,7 +171,7 @@ def _empty_graph(model: Model) -> dict[str, Any]:
     tie_limit = min(tie_limit, model.constraints.n_dyads)
     # Untouched pages cost nothing, so the pool can be large enough for every list to double many times.
     pool = capacity.sum() + min(4 * n * len(capacity), 8 * tie_limit + 128 * len(capacity)) + 4 * n
-    width = n if n <= _MOST_EXACT_BITS else min(64 * len(ties) // n + 128, _MOST_EXACT_BITS)
+    width = n if n <= _MOST_EXACT_BITS else min(24 * len(ties) // n + 64, _MOST_EXACT_BITS)
     bit_mask = 2 ** int(np.ceil(np.log2(width))) - 1
     return {
         "n": n,

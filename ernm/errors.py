@@ -1,6 +1,8 @@
-"""The error that only network models raise."""
+"""The errors of network models."""
 
-from bison_pymc.common.errors import ModelError
+from bison_pymc.common.errors import ConvergenceWarning, DataError, ModelError
+
+__all__ = ["ConvergenceWarning", "DataError", "DegeneracyError", "ModelError"]
 
 
 class DegeneracyError(ModelError):

@@ -16,6 +16,7 @@ from bison_pymc.common.errors import listed
 from bison_pymc.common.evidence import Evidence
 from bison_pymc.common.summaries import summarize
 from bison_pymc.common.text import html_text
+from ernm.analyses import Analyses
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Analyses):
     """The posterior of an `ERNM`, `ERGM` or `MRF`.
 
     Attributes
@@ -45,6 +46,9 @@ class Fit:
     theta: np.ndarray
     tuning: Tuning | None
     prior_bounded: list[str]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "theta", np.ascontiguousarray(self.theta))
 
     @cached_property
     def idata(self) -> xr.DataTree:
@@ -130,7 +134,7 @@ class Fit:
 
     def next_seed(self, seed: Seed) -> np.random.Generator:
         """Return random numbers for further work: fixed by the draws and the seed, and never reused."""
-        given = 0 if seed is None else np.random.default_rng(seed).integers(2**63)
+        given = 0 if seed is None else int(np.random.default_rng(seed).integers(2**63))
         return np.random.default_rng([zlib.crc32(self.theta.tobytes()), given])
 
     def extend(
@@ -179,24 +183,6 @@ class Fit:
         from ernm.inference.evidence import log_evidence
 
         return log_evidence(self, seed, effort, progress)
-
-    def effects(self, **options: Any) -> Any:
-        """Estimate the effects of peers and of a treatment; see `ernm.causal.effects`."""
-        from ernm.causal import effects
-
-        return effects(self, **options)
-
-    def policy(self, **options: Any) -> Any:
-        """Simulate assigning a treatment; see `ernm.causal.policy`."""
-        from ernm.causal import policy
-
-        return policy(self, **options)
-
-    def gof(self, **options: Any) -> Any:
-        """Compare networks simulated from the posterior with the data; see `ernm.gof.gof`."""
-        from ernm.gof import gof
-
-        return gof(self, **options)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, with its model and data, to one netCDF file that `ernm.load` and ArviZ can read."""

@@ -41,7 +41,7 @@ class Simulation:
 
 def whole_number(name: str, value: Any, least: int) -> int:
     """Check a count, which may be written as 1e6."""
-    if not isinstance(value, int | float | np.number) or not least <= value < 2**62 or value % 1:
+    if not isinstance(value, int | float | np.integer) or not least <= value < 2**62 or value % 1:
         raise ModelError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
 

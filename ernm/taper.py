@@ -12,11 +12,12 @@ from ernm.priors import matching
 
 if TYPE_CHECKING:
     from ernm.models import Model
+    from ernm.specification import Specification
 
 type TaperLike = bool | str | Sequence[str]
 
 
-def choose_tapered(model: Model, taper: TaperLike, scale: float) -> list[str]:
+def choose_tapered(model: Specification, taper: TaperLike, scale: float) -> list[str]:
     """Return the labels of the statistics to taper."""
     if not isinstance(scale, int | float) or not 0 < scale < np.inf:
         raise ModelError(f"taper_scale must be a positive number, not {scale!r}.")
@@ -32,7 +33,7 @@ def choose_tapered(model: Model, taper: TaperLike, scale: float) -> list[str]:
     if not isinstance(taper, bool | str | list | tuple):
         raise ModelError(f"taper must be True, False or a list of terms, not {taper!r}.")
     names = [term.names(label) for term in model.terms for label in term.labels]
-    wanted = [taper] if isinstance(taper, str) else taper or ()
+    wanted = [] if isinstance(taper, bool) else [taper] if isinstance(taper, str) else taper
     places = {place for name in wanted for place in matching(name, names, "term to taper")}
     return [names[place][0] for place in sorted(places)]
 

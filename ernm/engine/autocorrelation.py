@@ -23,7 +23,7 @@ def autocorrelation_time(draws: np.ndarray) -> np.ndarray:
 
 
 def decay_time(draws: np.ndarray) -> np.ndarray:
-    """Estimate the same from few draws: sum the autocorrelations down to 0.25, and assume a geometric tail."""
+    """Estimate the same from few draws: sum the autocorrelations to 0.25, then assume a geometric tail."""
     correlations = np.clip(autocorrelations(draws), 0, 0.99)
     low = np.vstack([correlations[:-1] < 0.25, np.ones(draws.shape[2], dtype=bool)])
     lag, quantity = low.argmax(axis=0), np.arange(draws.shape[2])

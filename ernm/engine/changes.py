@@ -3,16 +3,11 @@
 import math
 
 import numpy as np
+from numba import int64
 
 from ernm.engine.compiling import inline, kernel
 from ernm.engine.graph import find_common, find_tie, has_room, has_tie, link, unlink
 from ernm.engine.state import State, call_term, term_at
-
-
-@inline
-def _clear_change(state: State) -> None:
-    for k in range(len(state.change)):
-        state.change[k] = 0.0
 
 
 @inline
@@ -25,7 +20,8 @@ def find_partners(state: State, i: int, j: int) -> None:
 @inline
 def ask_terms(state: State, i: int, j: int, present: int) -> None:
     """Do the rest of `tie_change`, once the partners are listed."""
-    _clear_change(state)
+    for k in range(len(state.change)):
+        state.change[k] = state.per_tie[k]
     terms = state.tie_terms
     # The inner loop is unrolled, so each term has a call site of its own, which the processor predicts.
     for first in range(0, len(terms), 8):
@@ -46,7 +42,8 @@ def tie_change(state: State, i: int, j: int, present: int) -> None:
 @inline
 def node_change(state: State, attribute: int, i: int, level: int) -> None:
     """Set ``state.change`` to what giving node i this level would add to the statistics."""
-    _clear_change(state)
+    for k in range(len(state.change)):
+        state.change[k] = 0.0
     if level != state.levels[attribute, i]:
         for address in state.node_terms:
             term = term_at(address)
@@ -57,10 +54,13 @@ def node_change(state: State, attribute: int, i: int, level: int) -> None:
 @inline
 def log_ratio(state: State, sign: float) -> float:
     """Return the change in log probability from adding ``sign * state.change`` to the statistics."""
-    total = 0.0
-    for k in range(len(state.change)):
+    # Two sums, which the processor can run side by side.
+    size = len(state.change)
+    total, other = (size & 1) * state.theta[0] * state.change[0], 0.0
+    for k in range(size & 1, size, 2):
         total += state.theta[k] * state.change[k]
-    total *= sign
+        other += state.theta[k + 1] * state.change[k + 1]
+    total = sign * (total + other)
     if state.tapered:
         for k in range(len(state.change)):
             step = sign * state.change[k]
@@ -77,7 +77,7 @@ def _add_change(state: State, sign: float) -> None:
 @inline
 def commit_tie(state: State, i: int, j: int, tie: int) -> None:
     """Toggle the dyad whose change was last computed, given its row of ``state.ties`` or -1."""
-    present = np.int64(tie >= 0)
+    present = int64(tie >= 0)
     if not (present or has_room(state)):
         return
     _add_change(state, 1.0 - 2 * present)
@@ -136,7 +136,7 @@ def level_probabilities(state: State, attribute: int, i: int, out: np.ndarray) -
     for level in range(levels):
         out[level] = 0.0
         if level != state.levels[attribute, i]:
-            node_change(state, attribute, i, np.int64(level))
+            node_change(state, attribute, i, int64(level))
             out[level] = log_ratio(state, 1.0)
             top = max(top, out[level])
     for level in range(levels):

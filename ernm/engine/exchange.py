@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numba import int64
 
 from ernm.engine.changes import copy_state
 from ernm.engine.compiling import inline, kernel
@@ -51,7 +52,7 @@ class Exchange(Struct):
 def restart(data: State, state: State) -> None:
     """Put a chain back at the data, to stop if its ties grow far beyond theirs."""
     copy_state(data, state)
-    room = max(data.n_ties, np.int64(10 * math.sqrt(data.n_ties)) + 10)
+    room = max(data.n_ties, int64(10 * math.sqrt(data.n_ties)) + 10)
     state.tie_limit = min(len(state.ties), data.n_ties + room)
     if state.stopped == TOO_MANY_TIES:
         state.stopped = RUNNING
@@ -157,7 +158,7 @@ def _likelihood_ratio(run: Exchange, data: State, state: State, record: np.ndarr
         for k in range(len(run.theta)):
             record[row, k] = state.statistics[k] - data.statistics[k]
     length = min(_quadratic(run.bridge_cost, run.theta, run.proposed), run.longest_bridge)
-    ratio += bridge(state, np.int64(BRIDGE_STEPS), np.int64(math.ceil(length / BRIDGE_STEPS)))
+    ratio += bridge(state, int64(BRIDGE_STEPS), int64(math.ceil(length / BRIDGE_STEPS)))
     if state.stopped:
         record[PROPOSED, 0] = np.nan
         return -np.inf

@@ -4,7 +4,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba import types
+from numba import int64, types
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
@@ -37,9 +37,9 @@ def _place(state: State, row: int, j: int) -> int:
 def has_tie(state: State, row: int, j: int) -> int:
     """Return 1 if j is in the row, else 0; for row i, whether there is a tie i → j."""
     bit = j & state.bit_mask
-    found = np.int64((state.bits[row, bit >> 6] >> np.uint64(bit & 63)) & _ONE)
+    found = int64((state.bits[row, bit >> 6] >> np.uint64(bit & 63)) & _ONE)
     if state.bit_mask < state.n - 1 and found:
-        return np.int64(_place(state, row, j) >= 0)
+        return int64(_place(state, row, j) >= 0)
     return found
 
 
@@ -60,7 +60,7 @@ def count_common(state: State, a: int, b: int) -> int:
     if state.degree[a] > state.degree[b]:
         a, b = b, a
     for k in neighbours(state, a):
-        count += has_tie(state, b, np.int64(k))
+        count += has_tie(state, b, int64(k))
     return count
 
 
@@ -72,7 +72,7 @@ def find_common(state: State, a: int, b: int, out: np.ndarray) -> int:
         for word in range(state.bits.shape[1]):
             both = state.bits[a, word] & state.bits[b, word]
             while both:
-                out[count] = 64 * word + np.int64(trailing_zeros(both))
+                out[count] = 64 * word + int64(trailing_zeros(both))
                 count += 1
                 both &= both - _ONE
         return count
@@ -80,7 +80,7 @@ def find_common(state: State, a: int, b: int, out: np.ndarray) -> int:
         a, b = b, a
     for k in neighbours(state, a):
         out[count] = k
-        count += has_tie(state, b, np.int64(k))
+        count += has_tie(state, b, int64(k))
     return count
 
 
@@ -140,13 +140,13 @@ def link(state: State, i: int, j: int) -> None:
 def find_tie(state: State, i: int, j: int) -> int:
     """Return the row of ``state.ties`` that holds the tie i → j, or -1."""
     place = _place(state, i, j)
-    return np.int64(state.end[place] >> 1) if place >= 0 else -1
+    return int64(state.end[place] >> 1) if place >= 0 else -1
 
 
 @inline
 def unlink(state: State, tie: int) -> None:
     """Take this row of ``state.ties`` from the graph alone."""
-    i, j = np.int64(state.ties[tie, 0]), np.int64(state.ties[tie, 1])
+    i, j = int64(state.ties[tie, 0]), int64(state.ties[tie, 1])
     _remove(state, i, j, 2 * tie)
     _remove(state, state.inward + j, i, 2 * tie + 1)
     last = state.n_ties = state.n_ties - 1

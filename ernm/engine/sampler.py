@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numba import int64
 
 from ernm.engine.changes import ask_terms, commit_level, commit_tie, find_partners, log_ratio, node_change
 from ernm.engine.compiling import inline, kernel
@@ -15,8 +16,8 @@ BLOCKS, STRATA = 0, 1
 @inline
 def _move_value(state: State) -> None:
     pick = below(state, len(state.free_values))
-    attribute, i = np.int64(state.free_values[pick, 0]), np.int64(state.free_values[pick, 1])
-    levels = np.int64(state.n_levels[attribute])
+    attribute, i = int64(state.free_values[pick, 0]), int64(state.free_values[pick, 1])
+    levels = int64(state.n_levels[attribute])
     level = state.levels[attribute, i] + 1 + below(state, levels - 1)
     level -= levels * (level >= levels)
     bar = math.log(uniform(state) / 0.99)
@@ -27,31 +28,31 @@ def _move_value(state: State) -> None:
 
 
 @inline
-def _draw_tie(state: State) -> tuple[np.int64, np.int64]:
+def _draw_tie(state: State) -> tuple[int, int]:
     """Draw a tie; an undirected one comes in either order."""
     pick = below(state, 2 * state.n_ties)
     flip = pick & 1 & (1 - state.directed)
-    return np.int64(state.ties[pick >> 1, flip]), np.int64(state.ties[pick >> 1, 1 - flip])
+    return int64(state.ties[pick >> 1, flip]), int64(state.ties[pick >> 1, 1 - flip])
 
 
 @inline
-def _draw_addition(state: State, u: float) -> tuple[np.int64, np.int64]:
+def _draw_addition(state: State, u: float) -> tuple[int, int]:
     """Draw a dyad to tie, given a uniform u. Equal ends, or a dyad already tied, mean no move."""
     u -= state.closing_share + state.returning_share
     if u >= 0:
         groups = STRATA if u < state.stratum_share else BLOCKS
         i = below(state, state.n)
-        place = state.first[groups, i] + below(state, np.int64(state.size[groups, i]))
-        return i, np.int64(state.members[groups, place])
+        place = state.first[groups, i] + below(state, int64(state.size[groups, i]))
+        return i, int64(state.members[groups, place])
     if state.n_ties == 0:
-        return np.int64(0), np.int64(0)
+        return int64(0), int64(0)
     k, j = _draw_tie(state)
     if u >= -state.returning_share:
         return j, k
     row = state.inward + k
     if state.degree[row] == 0:
         return j, j
-    return np.int64(state.pool[state.start[row] + below(state, np.int64(state.degree[row]))]), j
+    return int64(state.pool[state.start[row] + below(state, int64(state.degree[row]))]), j
 
 
 @inline
@@ -94,15 +95,15 @@ def _move_tie(state: State, u: float) -> None:
     evidence, tie = 0.0, -1
     if listed:
         pick = below(state, len(state.listed_dyads))
-        i, j = np.int64(state.listed_dyads[pick, 0]), np.int64(state.listed_dyads[pick, 1])
+        i, j = int64(state.listed_dyads[pick, 0]), int64(state.listed_dyads[pick, 1])
         present, evidence = has_tie(state, i, j), state.listed_log_ratio[pick]
         if u < 0.01:
             return
     elif u < 0.5:
         if state.n_ties == 0:
             return
-        tie = np.int64(2 * u * state.n_ties)
-        i, j, present = np.int64(state.ties[tie, 0]), np.int64(state.ties[tie, 1]), 1
+        tie = int64(2 * u * state.n_ties)
+        i, j, present = int64(state.ties[tie, 0]), int64(state.ties[tie, 1]), 1
     else:
         (i, j), present = _draw_addition(state, 2 * u - 1), 0
         if i == j or has_tie(state, i, j):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba import types
+from numba import int64, types
 
 from ernm.engine.compiling import OPTIONS, inline, stamped
 from ernm.engine.struct import (
@@ -62,6 +62,7 @@ class State(Struct):
 
     statistics: Floats
     change: Floats
+    per_tie: Floats
     theta: Floats
     target: Floats
     taper: Floats
@@ -172,13 +173,13 @@ def uniform(state: State) -> float:
     draw = a + b + counter
     words[0], words[1] = b ^ (b >> np.uint64(11)), c + (c << np.uint64(3))
     words[2], words[3] = ((c << np.uint64(24)) | (c >> np.uint64(40))) + draw, counter + np.uint64(1)
-    return np.int64(draw >> np.uint64(11)) * 2.0**-53
+    return int64(draw >> np.uint64(11)) * 2.0**-53
 
 
 @inline
-def below(state: State, count: int) -> np.int64:
+def below(state: State, count: int) -> int:
     """Draw an integer from 0 to count − 1."""
-    return np.int64(uniform(state) * count)
+    return int64(uniform(state) * count)
 
 
 @inline

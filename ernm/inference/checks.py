@@ -36,9 +36,8 @@ def check_collinearity(model: Model, pseudo: PseudoLikelihood, rng: np.random.Ge
     observed = model.origin().statistics[: len(weights)]
     constant = -weights @ observed
     right += f" + {constant:.4g}" if abs(constant) > 1e-6 * np.abs(weights * observed).max() else ""
-    raise ModelError(
-        f"The terms are collinear: {name} = {right.replace('+ -', '− ')} in every network. Remove one of them."
-    )
+    right = right.replace("+ -", "− ")
+    raise ModelError(f"The terms are collinear: {name} = {right} in every network. Remove one of them.")
 
 
 def _relation(model: Model, gram: np.ndarray) -> np.ndarray | None:

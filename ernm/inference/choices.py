@@ -49,7 +49,7 @@ class Choices:
 
     def merged(self) -> Choices:
         """Add up the rows that are alike."""
-        flat = self.changes.reshape(len(self.changes), np.prod(self.changes.shape[1:]))
+        flat = self.changes.reshape(len(self.changes), self.changes.shape[1] * self.changes.shape[2])
         mixer = np.random.default_rng(0).uniform(1, 2, flat.shape[1] + self.offset.shape[1])
         codes, distinct = pd.factorize(flat @ mixer[: flat.shape[1]] + self.offset @ mixer[flat.shape[1] :])
         examples = np.empty(len(distinct), dtype=np.intp)
@@ -114,7 +114,7 @@ class PseudoLikelihood:
     def maximise(
         self, theta: np.ndarray, penalty: Penalty, move: Stepper = np.add, tolerance: float = 1e-9
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Climb by Newton's method, given a penalty's gradient and curvature. Return the top and its Hessian."""
+        """Climb by Newton's method, under a penalty (gradient, curvature). Return the top and Hessian."""
         for _ in range(200):
             pull, curvature = penalty(theta)
             gradient, hessian = self.gradient(theta) + pull, self.information(theta) + curvature

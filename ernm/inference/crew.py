@@ -60,7 +60,9 @@ class Worker:
 class Crew:
     """Workers and the threads that run them. Results depend on the workers, never on the threads."""
 
-    def __init__(self, model: Model, rng: np.random.Generator, size: int, pool: ThreadPoolExecutor, bar: Any):
+    def __init__(
+        self, model: Model, rng: np.random.Generator, size: int, pool: ThreadPoolExecutor, bar: Any
+    ) -> None:
         self.model, self.rng, self.bar = model, rng, bar
         self._pool, self._size, self._lock = pool, size, Lock()
         self._workers: list[Worker] = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ import pandas as pd
 from bison_pymc.common.errors import ModelError, listed
 from bison_pymc.common.prior import Prior
 from bison_pymc.common.summaries import summary_probabilities
+from ernm.analyses import Analyses
 from ernm.chain import Seed
 from ernm.inference.checks import check_collinearity, on_boundary
 from ernm.inference.choices import PseudoLikelihood, invert
@@ -25,10 +26,11 @@ if TYPE_CHECKING:
     from ernm.models import Model
 
 _EFFECTIVE_DRAWS = 1600
+_WIDEST_LOG_ODDS = 30
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class Estimate(Analyses):
     """A point estimate, which ignores the prior.
 
     Attributes
@@ -63,24 +65,6 @@ class Estimate:
         }
         return pd.DataFrame(columns | {"mc_error": self.mc_error})
 
-    def effects(self, **options: Any) -> Any:
-        """Estimate the effects of peers and of a treatment; see `ernm.causal.effects`."""
-        from ernm.causal import effects
-
-        return effects(self, **options)
-
-    def policy(self, **options: Any) -> Any:
-        """Simulate assigning a treatment; see `ernm.causal.policy`."""
-        from ernm.causal import policy
-
-        return policy(self, **options)
-
-    def gof(self, **options: Any) -> Any:
-        """Compare simulated networks with the data; see `ernm.gof.gof`."""
-        from ernm.gof import gof
-
-        return gof(self, **options)
-
     def __repr__(self) -> str:
         return f"{type(self.model).__name__}, {self.method}\n{self.summary().round(3)}"
 
@@ -96,8 +80,8 @@ def _estimate(
 def _refuse_boundary(labels: list[str], method: str) -> None:
     if labels:
         raise ModelError(
-            f"The {method} of {listed(labels)} is infinite: the observed statistics lie on the boundary of what "
-            "is possible. Use fit(), whose prior bounds it, or remove the terms."
+            f"The {method} of {listed(labels)} is infinite: the observed statistics lie on the boundary "
+            "of what is possible. Use fit(), whose prior bounds it, or remove the terms."
         )
 
 
@@ -147,6 +131,8 @@ def mle(model: Model, seed: Seed, progress: bool | None, cores: int | None) -> E
             other = tuning.mean + tuning.slopes[tuning.heights.argmax()]
             raise degeneracy(model, other, theta, "much of its probability lies in a second phase")
     hessian = found.hessian(flat, 0.99)
+    if (pseudo.rows @ invert(hessian) * pseudo.rows).sum(axis=1).max() > _WIDEST_LOG_ODDS**2:
+        raise ModelError("The likelihood is almost flat, so its maximum means little. Use fit() and a prior.")
     noise = found.long_run_covariance / (found.thin * len(found.draws))
     noise += 3 * np.cov(found.data, rowvar=False) / len(found.data) if model.n_latent else 0
     error = np.sqrt(np.diag(invert(hessian) @ noise @ invert(hessian)))

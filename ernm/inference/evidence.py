@@ -192,7 +192,7 @@ def _within_phase(crew: Crew, tuning: Tuning, theta: np.ndarray, effort: float) 
     if len(works) < _ROUND_TRIPS / 2:
         raise DegeneracyError(
             "The likelihood cannot be computed, since chains run away on the path from the independent "
-            "submodel. Include edges in the formula, use coefficients within the posterior, or use taper=True."
+            "submodel. Include edges in the formula, stay within the posterior, or use taper=True."
         )
     if model.n_latent:
         data = independent_log_normaliser(model, points[0], conditional=True)

@@ -162,7 +162,7 @@ def find_mode(crew: Crew, pseudo: PseudoLikelihood, effective_draws: int) -> Sur
         lost = len(found.strays) >= len(found.paths)
         # In a small network some chains may stray and the fit go on; in a large one that is hopeless.
         escapes += 3 * (len(found.strays) > 1) if half > _COSTLY_PROPOSALS else lost
-        if escapes > 5:
+        if escapes > (5 if half > _COSTLY_PROPOSALS else 8):
             raise degeneracy(model, found.strays.mean(axis=0), theta, "chains run away from the data")
         if lost:
             safe = independent_fit(model, pseudo) + 0.6 * (theta - independent_fit(model, pseudo))
@@ -172,10 +172,13 @@ def find_mode(crew: Crew, pseudo: PseudoLikelihood, effective_draws: int) -> Sur
             )
             continue
         step, distance = found.newton(model)
+        if escapes >= 3 and half <= _COSTLY_PROPOSALS:
+            # The mode lies where chains run away, so settle for this side of it.
+            step, distance = 0 * step, 0
         if time is not None and distance < max(1, 8 * size / effective_draws) and found.time < 1.6 * time:
             return found
         step /= max(1, np.abs(rows @ step).max() / _LARGEST_STEP_IN_LOG_ODDS)
-        theta, retreat, tries = model.prior.step(theta, step), theta, tries + 1
+        theta, retreat, tries = model.prior.step(theta, step), theta if step.any() else None, tries + 1
         if time is not None:
             time, needed = found.time, 4 * found.time
         elif found.time < 0.6 * half:

@@ -31,7 +31,7 @@ _PROBES = np.arange(3.0, -3.1, -1)
 _HOME = 8.0
 _PATIENCE = 12
 _PATH_TIMES = 60
-_MOST_LOST = 0.75
+_MOST_LOST = 0.97
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +136,7 @@ def _probe(crew: Crew, worker: Worker, start: Start, tuning: Tuning, covariance:
         return []
     direction = covariance @ away / distance
     limit = 3 * max(chain.n_ties, worker.data.n_ties, _MOST_FILLED // 3)
-    sightings = []
+    sightings: list[tuple] = []
     for sds in _PROBES:
         theta = np.clip(tuning.centre + sds * direction, model.prior.lower, model.prior.upper)
         chain.set_theta(theta)

@@ -93,8 +93,8 @@ def _check_size(model: Model, draws: int | None, chains: int, earlier: int = 0) 
 def _warn_of_boundary(labels: list[str]) -> list[str]:
     if labels:
         warnings.warn(
-            f"The posterior of {listed(labels)} is bounded by the prior alone: the observed statistics lie on "
-            "the boundary of what is possible. Give an informative prior, or remove or merge the terms.",
+            f"The posterior of {listed(labels)} is bounded by the prior alone: the observed statistics lie "
+            "on the boundary of what is possible. Give an informative prior, or remove or merge the terms.",
             stacklevel=4,
         )
     return labels
@@ -111,11 +111,10 @@ def _sample(
     """Add draws to the earlier ones: this many, or as many as convergence takes."""
     model, too_short = crew.model, False
     try:
-        for doublings in range(_MOST_DOUBLINGS + 1):
-            too_short = _run(crew, sampler, earlier, draws, may_lengthen and doublings < _MOST_DOUBLINGS)
-            if not (too_short and may_lengthen and doublings < _MOST_DOUBLINGS):
+        for chances in range(_MOST_DOUBLINGS * may_lengthen, -1, -1):
+            too_short = _run(crew, sampler, earlier, draws, stop_if_short=chances > 0)
+            if not (too_short and chances and isinstance(sampler, ExchangeSampler)):
                 break
-            assert isinstance(sampler, ExchangeSampler)
             sampler.lengthen()
     except KeyboardInterrupt:
         if earlier.shape[1] + sampler.draws.shape[1] < 2:

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from ernm.models import Model
 
 # Auxiliary chains, in autocorrelation times. A bridge goes on forgetting the start, so it needs less.
-_AUXILIARY = {"bridged": 1.1, "random_walk": 2.0}
+_AUXILIARY = {"bridged": 1.0, "random_walk": 2.0}
+# A small network's posterior is wide, and in its tails the chain is much slower than at the mode.
+_SMALL_NETWORK = 90
 _LONGEST_BRIDGE = 5
 # Steps go a little past independence, which offsets the correlation that rejections bring.
 WIDEST_ANGLE = 1.7
@@ -72,10 +74,11 @@ class Tuning:
         """Make the first settings, from a survey at the mode."""
         size = len(found.theta)
         covariance = invert(found.hessian(model, 0))
+        times = _AUXILIARY[proposal] + _SMALL_NETWORK / model.sweep
         return cls(
             proposal=proposal,
             time=found.time,
-            auxiliary=auxiliary or round(_AUXILIARY[proposal] * found.time + model.sweep / 4),
+            auxiliary=auxiliary or round(times * found.time + model.sweep / 4),
             centre=posterior_approximation(model, found)[0],
             covariance=covariance,
             tails=10.0 + 2 * size,
@@ -101,7 +104,8 @@ class Tuning:
         shapes: dict[str, Any] = dict.fromkeys(("centre", "anchor", "mean", "slowest", "usual_data"), size)
         shapes |= dict.fromkeys(("covariance", "information", "long_run", "gain"), (size, size))
         shapes |= {"heights": len(saved["heights"]), "slopes": (len(saved["heights"]), size)}
-        return cls(**saved | {name: np.array(saved[name], float).reshape(to) for name, to in shapes.items()})
+        arrays: Any = {name: np.array(saved[name], float).reshape(shape) for name, shape in shapes.items()}
+        return cls(**saved | arrays)
 
     def bridge_length(self, step: np.ndarray) -> float:
         """Return the proposals needed to bridge a step in the coefficients."""

@@ -41,6 +41,8 @@ class Term:
         Integers, a table of integers and a table of floats for the kernels.
     empty : array_like
         The statistics of the network without any ties.
+    per_tie : array_like
+        What every tie adds to them, besides `tie_change`.
     scale : float
         The size of a typical change; the default prior's sd is 10 / scale.
     favours : {"closure", "reciprocity", "matching", ""}
@@ -64,6 +66,7 @@ class Term:
     columns: Any = ((),)
     table: Any = ((),)
     empty: Any = 0.0
+    per_tie: Any = 0.0
     scale: float = 1.0
     favours: str = ""
     memory: Callable[[bool], np.ndarray] | None = None
@@ -118,8 +121,8 @@ class Context:
             return found
         if found.name not in self.outcomes or gaps.all():
             raise DataError(
-                f"{found.name!r} is missing for nodes {listed(self.network.ids[gaps])}. Fill it in; or, if it "
-                "is categorical and known for some nodes, list it in outcome= to integrate over the gaps."
+                f"{found.name!r} is missing for nodes {listed(self.network.ids[gaps])}. Fill it in; or, if "
+                "it is categorical and known for some nodes, list it in outcome= to integrate over the gaps."
             )
         known, codes = np.sort(found.codes[~gaps]), found.codes.copy()
         codes[gaps] = known[((np.arange(gaps.sum()) + 0.5) / gaps.sum() * len(known)).astype(int)]
@@ -201,8 +204,8 @@ def check_size(statistics: int) -> None:
         )
     if statistics > MAX_STATISTICS:
         raise ModelError(
-            f"{statistics:,} statistics are more than the limit of {MAX_STATISTICS}. Choose some with levels=, "
-            "or treat a measurement as a number, with nodecov or absdiff."
+            f"{statistics:,} statistics are more than the limit of {MAX_STATISTICS}. Choose some with "
+            "levels=, or treat a measurement as a number, with nodecov or absdiff."
         )
 
 

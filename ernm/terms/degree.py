@@ -11,15 +11,10 @@ from ernm.terms.base import Context, Term, geometric_weights, register_term, who
 _ONE_WAY = "Use its in- or out- form, such as istar, odegree or gwidegree."
 
 
-@ChangeStatistic
-def _edges_change(state: State, term: TermData, i: int, j: int, present: int) -> None:
-    term.change[0] += 1
-
-
 @register_term
 def edges(context: Context) -> Term:
     """Count the ties."""
-    return Term(["edges"], _edges_change, ties=1)
+    return Term(["edges"], ties=1, per_tie=1.0)
 
 
 @ChangeStatistic
@@ -41,7 +36,8 @@ def _degree_change(state: State, term: TermData, i: int, j: int, present: int) -
     if state.directed and sends and receives:
         sender += state.degree[state.inward + i]
         receiver += state.degree[j]
-    for k in range(len(term.change)):
+    term.change[0] += sends * term.table[sender, 0] + receives * term.table[receiver, 0]
+    for k in range(1, len(term.change)):
         term.change[k] += sends * term.table[sender, k] + receives * term.table[receiver, k]
 
 

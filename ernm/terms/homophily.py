@@ -10,10 +10,11 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numba import int64
 
 from ernm.engine.compiling import inline, kernel
 from ernm.engine.graph import has_tie, neighbours
-from ernm.engine.state import ChangeStatistic, State, TermData, add_to_column
+from ernm.engine.state import ChangeStatistic, State, TermData, add_to_column, call_term
 from ernm.terms.base import Context, Term, pooled_or_split, register_term
 
 _LEAST_DEGREES = 48
@@ -25,7 +26,7 @@ def _binomial_root(trials: int, share: float) -> float:
     """Return E√B, summing outward from the mode until the terms vanish."""
     if share >= 1:
         return math.sqrt(trials)
-    mode, odds = np.int64((trials + 1) * share), share / (1 - share)
+    mode, odds = int64((trials + 1) * share), share / (1 - share)
     total, mass = math.sqrt(mode), 1.0
     for step in (1, -1):
         k, weight = mode, 1.0
@@ -62,20 +63,17 @@ def _reference(state: State, term: TermData, count: int, degree: int) -> float:
 def _degree(state: State, term: TermData, i: int) -> int:
     if state.directed:
         return term.options[0] * state.degree[i] + term.options[1] * state.degree[state.inward + i]
-    return np.int64(state.degree[i])
+    return int64(state.degree[i])
 
 
 @inline
-def _end_change(state: State, term: TermData, node: int, match: int, present: int) -> None:
-    level = term.x[node]
-    column, count = term.columns[0, level], np.int64(state.level_counts[term.x_row, level])
-    degree, matches = _degree(state, term, node) - present, term.memory[0, node] - (present & match)
+def _end_change(state: State, term: TermData, node: int, degree: int, match: int, present: int) -> float:
+    count = int64(state.level_counts[term.x_row, term.x[node]])
+    degree, matches = degree - present, term.memory[0, node] - (present & match)
     if degree + 1 < term.table.shape[1]:
         roots = term.table[state.n, matches + match] - term.table[state.n, matches]
-        change = roots - (term.table[count, degree + 1] - term.table[count, degree])
-    else:
-        change = _untabulated_change(degree, matches, match, count / state.n)
-    add_to_column(term, column, change)
+        return roots - (term.table[count, degree + 1] - term.table[count, degree])
+    return _untabulated_change(degree, matches, match, count / state.n)
 
 
 @kernel
@@ -86,31 +84,54 @@ def _untabulated_change(degree: int, matches: int, match: int, share: float) -> 
 
 @ChangeStatistic
 def _tie_change(state: State, term: TermData, i: int, j: int, present: int) -> None:
-    match = np.int64(term.x[i] == term.x[j])
-    if term.options[0]:
-        _end_change(state, term, i, match, present)
-    if term.options[1]:
-        _end_change(state, term, j, match, present)
+    match = int64(term.x[i] == term.x[j])
+    for end in range(2):
+        node = j if end else i
+        if term.options[end]:
+            change = _end_change(state, term, node, _degree(state, term, node), match, present)
+            add_to_column(term, term.columns[0, term.x[node]], change)
+
+
+@ChangeStatistic
+def _plain_tie_change(state: State, term: TermData, i: int, j: int, present: int) -> None:
+    """Do the same, faster, for one statistic of every level in an undirected network."""
+    if state.top_degree + 1 >= term.table.shape[1]:
+        call_term(term.options[2], (state, term, i, j, present))
+        return
+    table, match = term.table, int64(term.x[i] == term.x[j])
+    total = 0.0
+    for end in range(2):
+        node = j if end else i
+        count, degree = state.level_counts[term.x_row, term.x[node]], state.degree[node] - present
+        matches = term.memory[0, node] - (present & match)
+        total += (
+            table[state.n, matches + match]
+            - table[state.n, matches]
+            - (table[count, degree + 1] - table[count, degree])
+        )
+    term.change[0] += total
 
 
 @ChangeStatistic
 def _tie_update(state: State, term: TermData, i: int, j: int, present: int) -> None:
     step = 1 - 2 * present
-    matched = step * np.int64(term.x[i] == term.x[j])
+    matched = step * int64(term.x[i] == term.x[j])
+    term.memory[0, i] += term.options[0] * matched
+    term.memory[0, j] += term.options[1] * matched
+    if len(term.memory) == 1:
+        return
     for end in range(2):
         node = j if end else i
         if term.options[end]:
-            term.memory[0, node] += matched
-            if len(term.memory) > 1:
-                degree = _degree(state, term, node)
-                term.memory[1 + term.x[node], degree] -= 1
-                term.memory[1 + term.x[node], degree + step] += 1
+            degree = _degree(state, term, node)
+            term.memory[1 + term.x[node], degree] -= 1
+            term.memory[1 + term.x[node], degree + step] += 1
 
 
 @inline
 def _shift_share(state: State, term: TermData, level: int, step: int, degree: int) -> float:
     """Return the change in a level's summed references when a node of this degree joins or leaves it."""
-    count = np.int64(state.level_counts[term.x_row, level])
+    count = int64(state.level_counts[term.x_row, level])
     total = step * _reference(state, term, count + step, degree)
     degrees = min((1 + state.directed) * state.top_degree + 1, term.memory.shape[1])
     for d in range(min(degrees, term.table.shape[1])):
@@ -124,16 +145,16 @@ def _shift_share(state: State, term: TermData, level: int, step: int, degree: in
 
 @ChangeStatistic
 def _node_change(state: State, term: TermData, attribute: int, i: int, level: int) -> None:
-    old, both_ways = np.int64(term.x[i]), state.directed & term.options[0] & term.options[1]
+    old, both_ways = int64(term.x[i]), state.directed & term.options[0] & term.options[1]
     lost, gained, own = -math.sqrt(term.memory[0, i]), 0.0, 0
     for side in range(1 + state.directed):
         for j in neighbours(state, side * state.inward + i):
             own += term.options[side] * (term.x[j] == level)
             # A neighbour tied both ways counts i twice, and is dealt with on the first side.
-            twice = has_tie(state, (1 - side) * state.inward + i, np.int64(j)) if both_ways else 0
+            twice = has_tie(state, (1 - side) * state.inward + i, int64(j)) if both_ways else 0
             if term.options[1 - side] and not (twice and side):
-                step = (1 + twice) * (np.int64(term.x[j] == level) - np.int64(term.x[j] == old))
-                matches = np.int64(term.memory[0, j])
+                step = (1 + twice) * (int64(term.x[j] == level) - int64(term.x[j] == old))
+                matches = int64(term.memory[0, j])
                 moved = _reference(state, term, state.n, matches + step) - _reference(
                     state, term, state.n, matches
                 )
@@ -149,7 +170,7 @@ def _node_update(state: State, term: TermData, attribute: int, i: int, level: in
     for side in range(1 + state.directed):
         for j in neighbours(state, side * state.inward + i):
             own += term.options[side] * (term.x[j] == level)
-            step = np.int64(term.x[j] == level) - np.int64(term.x[j] == old)
+            step = int64(term.x[j] == level) - int64(term.x[j] == old)
             term.memory[0, j] += term.options[1 - side] * step
     term.memory[0, i] = own
     degree = _degree(state, term, i)
@@ -175,10 +196,10 @@ def homophily(
 
     return Term(
         labels,
-        _tie_change,
+        _tie_change if context.network.directed or diff or levels is not None else _plain_tie_change,
         _node_change,
         attributes=(x.name, x.name),
-        options=sides,
+        options=(*sides, _tie_change.address),
         columns=[columns],
         table=references(n, min(width, max(_LEAST_DEGREES, _TABLE_CELLS // n))),
         favours="matching",

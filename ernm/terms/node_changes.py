@@ -1,6 +1,6 @@
 """Node change statistics that any tie term can borrow, built on its own tie change statistic."""
 
-import numpy as np
+from numba import int64
 
 from ernm.engine.changes import find_partners
 from ernm.engine.compiling import inline
@@ -17,7 +17,7 @@ def _negate(term: TermData) -> None:
 @ChangeStatistic
 def through_ties(state: State, term: TermData, attribute: int, i: int, level: int) -> None:
     """Serve a term that adds, for each tie, a function of its two ends' attributes."""
-    old = np.int64(state.levels[attribute, i])
+    old = int64(state.levels[attribute, i])
     for value in (old, level):
         _negate(term)
         state.levels[attribute, i] = value
@@ -40,12 +40,12 @@ def by_rewiring(state: State, term: TermData, attribute: int, i: int, level: int
         for j in neighbours(state, side * state.inward + i):
             others[count] = j
             count += 1
-    old = np.int64(state.levels[attribute, i])
+    old = int64(state.levels[attribute, i])
     for present in (1, 0):
         _negate(term)
         state.levels[attribute, i] = old if present else level
         for k in range(count):
-            a, b = (i, np.int64(others[k])) if k < sent else (np.int64(others[k]), i)
+            a, b = (i, int64(others[k])) if k < sent else (int64(others[k]), i)
             find_partners(state, a, b)
             call_term(term.tie_change, (state, term, a, b, present))
             if present:

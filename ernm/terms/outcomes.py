@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numba import int64
 
 from ernm.engine.compiling import inline
 from ernm.engine.graph import neighbours
@@ -18,10 +19,10 @@ def _add_product(term: TermData, outcome: int, predictor: int, weight: float) ->
 
 
 @inline
-def _levels_after(term: TermData, attribute: int, i: int, level: int) -> tuple[np.int64, np.int64]:
+def _levels_after(term: TermData, attribute: int, i: int, level: int) -> tuple[int, int]:
     return (
-        level if term.x_row == attribute else np.int64(term.x[i]),
-        level if term.z_row == attribute else np.int64(term.z[i]),
+        level if term.x_row == attribute else int64(term.x[i]),
+        level if term.z_row == attribute else int64(term.z[i]),
     )
 
 
@@ -56,14 +57,16 @@ def _products(context: Context, name: str, outcome: Any, predictor: Any, levels:
     columns = np.full((2, max(len(firsts), len(offsets))), -1)
     columns[0, : len(firsts)], columns[1, : len(offsets)] = np.maximum(firsts * len(x_names), -1), offsets
     labels = [f"{name}.{first}.{second}" for first in y_names for second in x_names]
-    return Term(labels, attributes=(y.name, x.name), columns=columns, table=values[None], scale=scale)
+    values = np.resize(values, columns.shape[1])
+    table = np.array([values, columns[0] >= 0, values * (columns[1] >= 0)])
+    return Term(labels, attributes=(y.name, x.name), columns=columns, table=table, scale=scale)
 
 
 @ChangeStatistic
 def _logistic_change(state: State, term: TermData, attribute: int, i: int, level: int) -> None:
     outcome, predictor = _levels_after(term, attribute, i, level)
     _add_product(term, outcome, predictor, 1.0)
-    _add_product(term, np.int64(term.x[i]), np.int64(term.z[i]), -1.0)
+    _add_product(term, int64(term.x[i]), int64(term.z[i]), -1.0)
 
 
 @register_term
@@ -79,8 +82,8 @@ def logistic(context: Context, y: Any, x: Any, levels: Any = None, outcome_level
 
 @ChangeStatistic
 def _exposure_tie_change(state: State, term: TermData, i: int, j: int, present: int) -> None:
-    _add_product(term, np.int64(term.x[i]), np.int64(term.z[j]), float(term.options[0]))
-    _add_product(term, np.int64(term.x[j]), np.int64(term.z[i]), float(term.options[1]))
+    _add_product(term, int64(term.x[i]), int64(term.z[j]), float(term.options[0]))
+    _add_product(term, int64(term.x[j]), int64(term.z[i]), float(term.options[1]))
 
 
 @ChangeStatistic
@@ -90,11 +93,34 @@ def _exposure_node_change(state: State, term: TermData, attribute: int, i: int, 
         as_ego, as_peer = float(term.options[side]), float(term.options[1 - side])
         for j in neighbours(state, side * state.inward + i):
             if term.x_row == attribute:
-                _add_product(term, outcome, np.int64(term.z[j]), as_ego)
-                _add_product(term, np.int64(term.x[i]), np.int64(term.z[j]), -as_ego)
+                _add_product(term, outcome, int64(term.z[j]), as_ego)
+                _add_product(term, int64(term.x[i]), int64(term.z[j]), -as_ego)
             if term.z_row == attribute:
-                _add_product(term, np.int64(term.x[j]), predictor, as_peer)
-                _add_product(term, np.int64(term.x[j]), np.int64(term.z[i]), -as_peer)
+                _add_product(term, int64(term.x[j]), predictor, as_peer)
+                _add_product(term, int64(term.x[j]), int64(term.z[i]), -as_peer)
+
+
+@ChangeStatistic
+def _lone_exposure_tie_change(state: State, term: TermData, i: int, j: int, present: int) -> None:
+    """Do the same, faster, for a lone statistic: table rows 1 and 2 hold its two factors by level."""
+    sent = term.table[1, term.x[i]] * term.table[2, term.z[j]]
+    received = term.table[1, term.x[j]] * term.table[2, term.z[i]]
+    term.change[0] += term.options[0] * sent + term.options[1] * received
+
+
+@ChangeStatistic
+def _lone_exposure_node_change(state: State, term: TermData, attribute: int, i: int, level: int) -> None:
+    outcome, predictor = _levels_after(term, attribute, i, level)
+    as_ego = term.table[1, outcome] - term.table[1, term.x[i]]
+    as_peer = term.table[2, predictor] - term.table[2, term.z[i]]
+    for side in range(1 + state.directed):
+        predictors, outcomes = 0.0, 0.0
+        for j in neighbours(state, side * state.inward + i):
+            predictors += term.table[2, term.z[j]]
+            outcomes += term.table[1, term.x[j]]
+        term.change[0] += (
+            term.options[side] * as_ego * predictors + term.options[1 - side] * as_peer * outcomes
+        )
 
 
 @register_term
@@ -106,8 +132,13 @@ def logistic_neighbors(
     sides = context.sides(default if direction is None else direction)
     name = "logistic_neighbors" if direction in (None, default) else f"logistic_neighbors.{direction}"
     term = _products(context, name, y, x, levels, outcome_levels)
+    lone = len(term.labels) == 1
     return replace(
-        term, tie_change=_exposure_tie_change, node_change=_exposure_node_change, ties=1, options=sides
+        term,
+        tie_change=_lone_exposure_tie_change if lone else _exposure_tie_change,
+        node_change=_lone_exposure_node_change if lone else _exposure_node_change,
+        ties=1,
+        options=sides,
     )
 
 

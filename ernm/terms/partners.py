@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numba import int64
 
 from bison_pymc.common.errors import ModelError, unknown
 from ernm.engine.compiling import inline
@@ -55,7 +56,7 @@ def _shared(state: State, term: TermData, a: int, b: int, level: int) -> int:
         return count_common(state, a, b)
     count = 0
     for k in neighbours(state, a):
-        count += has_tie(state, b, np.int64(k)) & (term.x[k] == level)
+        count += has_tie(state, b, int64(k)) & (term.x[k] == level)
     return count
 
 
@@ -73,12 +74,12 @@ def _add_own(term: TermData, partners: int) -> None:
 
 @ChangeStatistic
 def _undirected_esp_change(state: State, term: TermData, i: int, j: int, present: int) -> None:
-    level = np.int64(term.x[i]) if term.x_row >= 0 else -1
+    level = int64(term.x[i]) if term.x_row >= 0 else -1
     if level >= 0 and term.x[j] != level:
         return
     own = 0
     for place in range(state.n_partners):
-        k = np.int64(state.partners[place])
+        k = int64(state.partners[place])
         if level < 0 or term.x[k] == level:
             own += 1
             _add_step(term, _shared(state, term, k, i, level) - present)
@@ -89,7 +90,7 @@ def _undirected_esp_change(state: State, term: TermData, i: int, j: int, present
 @ChangeStatistic
 def _shared_partner_change(state: State, term: TermData, i: int, j: int, present: int) -> None:
     """Serve any type of partner, over tied pairs or over all pairs."""
-    level = np.int64(term.x[i]) if term.x_row >= 0 else -1
+    level = int64(term.x[i]) if term.x_row >= 0 else -1
     if level >= 0 and term.x[j] != level:
         return
     inward, tied_only, found = state.inward, term.options[2], state.scratch[0]
@@ -104,7 +105,7 @@ def _shared_partner_change(state: State, term: TermData, i: int, j: int, present
         row = (1 - far_side) * inward + partner
         count = find_common(state, row, leg * inward + near, found) if tied_only else state.degree[row]
         for place in range(count):
-            far = np.int64(found[place] if tied_only else state.pool[state.start[row] + place])
+            far = int64(found[place] if tied_only else state.pool[state.start[row] + place])
             if far != near and (level < 0 or term.x[far] == level):
                 shared = _shared(state, term, near_side * inward + near, far_side * inward + far, level)
                 _add_step(term, shared - present)

@@ -1,5 +1,6 @@
 """Every statistic from its definition, on a dense matrix, and exact distributions by enumeration."""
 
+import functools
 import itertools
 import math
 
@@ -14,6 +15,7 @@ def weight(decay, s):
     return math.exp(decay) * (1 - (1 - math.exp(-decay)) ** np.asarray(s))
 
 
+@functools.cache
 def root_mean(trials, share):
     return sum(
         math.sqrt(k) * comb(trials, k) * share**k * (1 - share) ** (trials - k) for k in range(trials + 1)
@@ -75,6 +77,7 @@ ANY = {
     "gwesp(0.7, within=y)": lambda g: g.gwesp(0.7, within=g.y),
     "gwesp(0.7, within=c)": lambda g: g.gwesp(0.7, within=g.c),
     "gwdsp(0.3)": lambda g: g.half * weight(0.3, g.partners()[0]).sum(),
+    "nodematch(y)": lambda g: g.over_ties(g.y[:, None] == g.y),
     "nodematch(c)": lambda g: g.over_ties(g.c[:, None] == g.c),
     "nodematch(c, diff=True)": lambda g: [g.mix(k, k) for k in range(3)],
     "nodematch(c, levels=[0, 2])": lambda g: g.mix(0, 0) + g.mix(2, 2),
@@ -156,7 +159,7 @@ def random_network(n, density, directed, seed, **columns):
 
 
 class Enumeration:
-    """Every state that a model allows, with its statistics and its probability of giving what was observed."""
+    """Every state that a model allows, with its statistics and its chance of giving the observations."""
 
     def __init__(self, model, allowed=lambda A: True):
         net = model.network

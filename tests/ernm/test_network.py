@@ -54,7 +54,10 @@ def test_every_form_goes_there_and_back(directed, gaps, tmp_path):
 def test_row_order_and_labels_change_no_statistic(seed, directed):
     rng, network = np.random.default_rng(seed), naive.random_network(9, 0.4, directed, seed)
     names = dict(zip(network.ids, [f"n{k}" for k in rng.permutation(9)], strict=True))
-    edges, nodes = (table.sample(frac=1, random_state=rng).replace(names) for table in network.to_tables())
+    edges, nodes = (
+        table.sample(frac=1, random_state=rng).replace(dict.fromkeys(["id", "source", "target"], names))
+        for table in network.to_tables()
+    )
     W = pd.DataFrame(network.dyad_covariates["W"], list(names.values()), list(names.values()))
     other = Network.from_tables(edges, nodes, directed=directed).with_dyad_covariate("W", W)
     formula = "gwesp(0.5, within=y) + homophily(c) + nodecov(u) + edgecov(W) + logistic_neighbors(y, u)"

@@ -193,5 +193,6 @@ def test_a_cached_kernel_notices_a_change_in_another_file(tmp_path):
 
 
 def test_importing_ernm_loads_nothing_heavy():
-    script = "import sys, ernm; print({'pymc', 'matplotlib', 'networkx', 'xarray', 'scipy.stats'} & {*sys.modules})"
+    heavy = {"pymc", "matplotlib", "networkx", "xarray", "scipy.stats"}
+    script = f"import sys, ernm; ernm.ERNM; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script]).strip() == b"set()"

@@ -14,9 +14,9 @@ from ernm.terms import TERMS
 from tests.ernm import naive
 
 CASE_STUDY = (
-    "edges + gwesp(0.5, within=grade) + gwdegree(0.5) + homophily(grade) + homophily(female) + homophily(smoke)"
-    " + nodecount(smoke) + logistic_neighbors(smoke, female) + logistic_neighbors(smoke, smoke)"
-    " + logistic(smoke, female)"
+    "edges + gwesp(0.5, within=grade) + gwdegree(0.5) + homophily(grade) + homophily(female)"
+    " + homophily(smoke) + nodecount(smoke) + logistic_neighbors(smoke, female)"
+    " + logistic_neighbors(smoke, smoke) + logistic(smoke, female)"
 )
 
 

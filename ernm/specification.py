@@ -1,0 +1,200 @@
+"""A model's arguments, checked against its data and against each other."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from bison_pymc.common.errors import ModelError, listed
+from bison_pymc.common.tables import TableLike
+from bison_pymc.common.text import html_text
+from ernm.constraints import Constraints, MaxDegree
+from ernm.formula import parse
+from ernm.network import Network
+from ernm.priors import JointPrior, PriorLike
+from ernm.taper import TaperLike, choose_tapered
+from ernm.terms import Context, Term, build_term
+from ernm.terms.base import check_size
+
+if TYPE_CHECKING:
+    pass
+
+MAX_OUTCOME_LEVELS = 50
+
+
+class Specification:
+    """What a `Model` is, apart from what can be done with it. `Model` documents the parameters."""
+
+    random_ties: ClassVar[bool] = True
+    has_outcomes: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        formula: str,
+        network: Network,
+        outcome: str | Sequence[str] | None = None,
+        *,
+        prior: PriorLike = None,
+        taper: TaperLike = False,
+        taper_scale: float = 2.0,
+        blocks: str | None = None,
+        max_degree: MaxDegree = None,
+        fixed: TableLike | None = None,
+        _inherited: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not isinstance(network, Network):
+            raise ModelError(
+                f"The data must be an ernm.Network, not {type(network).__name__}. Build one with "
+                "Network.from_tables, from_matrix or from_networkx."
+            )
+        self.formula, self.network, self._inherited = formula, network, _inherited or {}
+        self.outcomes = self._read_outcomes(outcome)
+        context = Context(network, self.outcomes, self._inherited.get("levels", {}))
+        for name in self.outcomes:
+            context.attribute(name)
+        self.terms = [build_term(call, context) for call in parse(formula)]
+        self.attributes = context.attributes
+        self.labels = [label for term in self.terms if term.offset is None for label in term.labels]
+        self.constraints = Constraints.read(network, blocks, max_degree, fixed)
+        self.options: dict[str, Any] = {
+            "prior": prior,
+            "taper": taper,
+            "taper_scale": taper_scale,
+            "blocks": blocks,
+            "max_degree": max_degree,
+            "fixed": None if fixed is None else network.dyad_table(self.constraints.fixed),
+        }
+        self._check_terms()
+        self._check_sample_space()
+        self.prior = JointPrior.read(prior, [term for term in self.terms if term.offset is None])
+        self.tapered = choose_tapered(self, taper, taper_scale)
+
+    def _read_outcomes(self, outcome: str | Sequence[str] | None) -> tuple[str, ...]:
+        names = [outcome] if isinstance(outcome, str) else list(outcome or ())
+        if names and not self.has_outcomes:
+            raise ModelError("An ERGM holds every attribute fixed. For a random outcome, use ERNM.")
+        if self.has_outcomes and not names:
+            raise ModelError("Name the random attribute with outcome=. For ties alone, use ERGM.")
+        return tuple(dict.fromkeys(self.network.attribute(name).name for name in names))
+
+    def _check_terms(self) -> None:
+        if not self.labels:
+            raise ModelError("The formula needs a term that is not an offset.")
+        check_size(len(self.columns))
+        for label in pd.Index(self.columns)[pd.Index(self.columns).duplicated()]:
+            raise ModelError(f"The formula repeats a statistic: {label} = {label}. Remove one of them.")
+        for term in self.terms:
+            if self.order(term) == 0:
+                raise ModelError(
+                    f"{term.text} is constant in this {type(self).__name__}, since nothing in it is random. "
+                    "Remove it, or use an ERNM whose outcome= includes its attribute."
+                )
+        for name in self.outcomes:
+            if not 2 <= len(self.attributes[name].levels) <= MAX_OUTCOME_LEVELS:
+                raise ModelError(
+                    f"An outcome must be binary or categorical, with 2 to {MAX_OUTCOME_LEVELS} levels, but "
+                    f"{name!r} has {len(self.attributes[name].levels)}. Recode it."
+                )
+            if not any(name in term.attributes for term in self.terms):
+                raise ModelError(
+                    f"No term involves the outcome {name!r}. Add one, such as nodecount({name})."
+                )
+
+    def _check_sample_space(self) -> None:
+        given = [name for name in ("blocks", "max_degree", "fixed") if self.options[name] is not None]
+        if not self.random_ties and given:
+            raise ModelError(f"An MRF holds every tie fixed, so it has no use for {listed(given)}.")
+        if not self.random_ties and len(self.network.uncertain):
+            raise ModelError("An MRF conditions on the ties, but some are missing or uncertain. Use an ERNM.")
+        if "blocks" in given and self.network.attribute(self.options["blocks"]).name in self.outcomes:
+            raise ModelError("blocks must be a fixed attribute, not an outcome.")
+        if (
+            self.random_ties
+            and self.constraints.n_dyads <= self.constraints.within_blocks(self.constraints.fixed).sum()
+        ):
+            raise ModelError("The constraints leave no dyad free to change. Relax them, or use an MRF.")
+
+    def __repr__(self) -> str:
+        random = ["ties"] * self.random_ties + list(self.outcomes)
+        penalty = " − taper" if self.tapered else ""
+        lines = [
+            f"{type(self).__name__}: P({', '.join(random)}) ∝ exp(θ · g{penalty})",
+            f"  {self.network!r}",
+        ]
+        width = max(map(len, self.labels))
+        lines += [
+            f"  {k:{width}}  θ ~ {prior!r}" for k, prior in zip(self.labels, self.prior.each, strict=True)
+        ]
+        lines += [f"  {term.text}" for term in self.terms if term.offset is not None]
+        if np.count_nonzero(np.triu(self.prior.precision, 1)):
+            lines.append("  The normal priors are correlated.")
+        if self.tapered:
+            lines.append(
+                f"  taper = Σ (g − observed)² / (r² · observed), r = {self.options['taper_scale']:g},"
+            )
+            lines.append(f"    over {listed(self.tapered, 40)}")
+        lines += [f"  {key} = {self.options[key]}" for key in ("blocks", "max_degree") if self.options[key]]
+        lines += [f"  {len(self.constraints.fixed):,} fixed dyads"] * bool(len(self.constraints.fixed))
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html_text(self)}</pre>"
+
+    def order(self, term: Term) -> int:
+        """Return 0 if a term is constant, 1 if it leaves ties and outcomes independent, and more if not."""
+        return self.random_ties * term.ties + sum(name in self.outcomes for name in term.attributes)
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """The statistics in the engine's order: those with estimated coefficients, then the offsets."""
+        return self.labels + [
+            label for term in self.terms if term.offset is not None for label in term.labels
+        ]
+
+    @property
+    def formula_order(self) -> list[str]:
+        """The statistics in the formula's order."""
+        return [label for term in self.terms for label in term.labels]
+
+    @property
+    def offsets(self) -> np.ndarray:
+        """The offsets' coefficients."""
+        return np.array([value for term in self.terms if term.offset is not None for value in term.offset])
+
+    @cached_property
+    def scales(self) -> np.ndarray:
+        """The size of a typical change in each of the estimated statistics."""
+        return np.array([term.scale for term in self.terms if term.offset is None for _ in term.labels])
+
+    @cached_property
+    def dependent(self) -> np.ndarray:
+        """Which of `columns` make ties or outcomes depend on each other."""
+        labels = {label for term in self.terms if self.order(term) > 1 for label in term.labels}
+        return np.array([label in labels for label in self.columns])
+
+    @cached_property
+    def missing_values(self) -> np.ndarray:
+        """A row (outcome, node) of positions for each missing outcome."""
+        gaps = [self.network.attribute(name).codes < 0 for name in self.outcomes]
+        return np.argwhere(np.reshape(gaps, (len(gaps), self.network.n)))
+
+    @cached_property
+    def uncertain_ties(self) -> tuple[np.ndarray, np.ndarray]:
+        """The missing and uncertain dyads that could hold a tie, and their log likelihood ratios."""
+        possible = self.constraints.within_blocks(self.network.uncertain)
+        return self.network.uncertain[possible], self.network.log_ratio[possible]
+
+    @property
+    def n_latent(self) -> int:
+        """The number of ties and outcomes that were not observed exactly."""
+        return len(self.missing_values) + len(self.uncertain_ties[0])
+
+    @property
+    def sweep(self) -> int:
+        """The number of proposals in about one pass over the ties and outcomes."""
+        ties = 2 * max(len(self.constraints.start), self.network.n)
+        return self.random_ties * ties + len(self.outcomes) * self.network.n
