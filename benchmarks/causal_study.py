@@ -26,6 +26,11 @@ def true_model(n=100):
     return MODELS["ERNM"](ernm.Network.from_matrix(np.zeros((n, n)), nodes))
 
 
+def markdown(table):
+    rows = [["", *table.columns], ["---"] * (table.shape[1] + 1), *table.itertuples()]
+    return "".join(f"| {' | '.join(map(str, row))} |\n" for row in rows)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=100)
@@ -41,10 +46,10 @@ def main():
     result = study.run(
         arguments.replicates, seed=1, checkpoint=arguments.checkpoint, workers=arguments.workers
     )
-    print(result.table().to_string())
     summary = result.summary()
-    for column in ("kl", "rmse", "width", "replicates"):
-        print(f"\n{column}\n{summary[column].unstack('model', sort=False).round(2).to_string()}")
+    print(markdown(result.table()))
+    print(markdown(summary["kl"].unstack("model", sort=False).round(2)))
+    print(summary.groupby("model", sort=False)[["rmse", "width", "coverage", "replicates"]].mean().round(3))
     fits = result.fits.assign(problem=result.fits["problem"].str[:45])
     seconds = fits.groupby("model", sort=False)["cpu_seconds"].agg(["sum", "median", "max"])
     print(f"\nCPU seconds\n{seconds.round(1)}")

@@ -28,20 +28,19 @@ def replicate(seed):
     networks = {
         "uncertain ties": truth.with_ties(pairs[:0]).with_tie_evidence(evidence),
         "seen at least twice": truth.with_ties(pairs[seen >= 2]),
-        "seen at least once": truth.with_ties(pairs[seen >= 1]),
     }
     tables = []
     for name, network in networks.items():
         started = time.process_time()
         with warnings.catch_warnings(action="ignore", category=ernm.ConvergenceWarning):
-            table = model.replace(network=network).fit(seed=seed, draws=250, cores=1).summary()
+            table = model.replace(network=network).fit(seed=seed, draws=500, cores=1).summary()
         tables.append(table.assign(ties=name, truth=THETA, cpu_seconds=time.process_time() - started))
     return pd.concat(tables)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replicates", type=int, default=40)
+    parser.add_argument("--replicates", type=int, default=20)
     parser.add_argument("--checkpoint", help="a folder from which the study can be resumed")
     parser.add_argument("--workers", type=int)
     rows = run_replicates(replicate, **vars(parser.parse_args()), seed=1)

@@ -26,7 +26,8 @@ KNOWN_NOISE = 0.003
 """The simulation noise allowed in an effect at known parameters."""
 
 _NEGLIGIBLE_NOISE = 2e-4
-_DRAWS_A_CHAIN = 5
+# Ctrl-C waits for the blocks that are running, and each block must pay for setting up a chain.
+_PROPOSALS_A_BLOCK, _MOST_DRAWS_A_BLOCK = 200_000, 10
 _PILOT_DRAWS = 400
 _MOST_PILOT_SWEEPS = 200
 
@@ -85,9 +86,8 @@ class Equilibria:
         The options go to ``model.chain``. Seeds belong to blocks of work, so threads do not change results.
         """
         draws = range(len(self.thetas))
-        blocks = [
-            (draws[at : at + _DRAWS_A_CHAIN], run) for at in draws[::_DRAWS_A_CHAIN] for run in range(runs)
-        ]
+        size = int(np.clip(_PROPOSALS_A_BLOCK // self.burn, 1, _MOST_DRAWS_A_BLOCK))
+        blocks = [(draws[at : at + size], run) for at in draws[::size] for run in range(runs)]
         seeds = self.rng.integers(2**63, size=len(blocks)).tolist()
 
         def run_block(index: int) -> None:
@@ -127,8 +127,8 @@ class Equilibria:
             result, done = simulate(wanted - done, result), wanted
         if noisy := [label for label, ratio in zip(labels, excess, strict=True) if ratio > 2.5]:
             warnings.warn(
-                f"Simulation noise is still large in {listed(noisy)} (see mc_error), and widens any "
-                "interval. Ask for more simulated networks with networks=.",
+                f"Simulation noise is still large in {listed(noisy)} (see mc_error). "
+                "Ask for more simulated networks with networks=.",
                 ConvergenceWarning,
                 stacklevel=4,
             )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bison_pymc.common.errors import DataError, ModelError
+from bison_pymc.common.errors import DataError, ModelError, listed
 from bison_pymc.common.summaries import SUMMARY_COLUMNS
 from ernm.causal.equilibria import Equilibria, locate
 from ernm.causal.kernels import CHANCE, CONCORDANT, DEGREE, ISOLATED, settle
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from xarray import DataArray
 
     from ernm.chain import Chain
+    from ernm.models import Model
     from ernm.network import Network
 
 type Assign = Callable[[np.random.Generator, int], np.ndarray]
@@ -141,6 +142,7 @@ def policy(
         raise ModelError(
             "Some ties are missing or uncertain, so there is no one network to hold; drop hold_ties."
         )
+    _check_taper(model, cause)
     plans = _plans(network, coverage, rule, assignment)
     simulation = _Simulation(
         equilibria, effect, cause, list(plans.values()), model.random_ties and not hold_ties
@@ -195,7 +197,6 @@ class _Simulation:
             chain.free_values = chain.free_values[chain.free_values[:, 0] != chain.index(self.treatment.name)]
             if not self.free_ties:
                 chain.node_share = 1.0
-            chain.run(self.equilibria.burn * self.equilibria.known)
             for part in np.array_split(runs[draw, run], min(count, math.ceil(count * n / _NODES_AT_ONCE))):
                 baseline = self._settle(chain, np.zeros((len(part), n), dtype=bool))
                 for column, assign in enumerate(self.plans):
@@ -212,6 +213,9 @@ class _Simulation:
         return values.reshape(len(values), -1), noise.ravel()
 
     def _settle(self, chain: Chain, chosen: np.ndarray) -> np.ndarray:
+        # Starting afresh keeps one policy's equilibrium from lingering into the next.
+        chain.reset()
+        chain.run(self.equilibria.burn if self.equilibria.known else 0)
         means = np.zeros((len(chosen), 4, chosen.shape[1]))
         rows = locate(chain, self.outcome), locate(chain, self.treatment)
         scratch = np.empty(chain.n_levels.max())
@@ -252,6 +256,15 @@ def _estimate(runs: np.ndarray, thetas: np.ndarray) -> tuple[np.ndarray, np.ndar
     noise = np.ma.sqrt((known.var(axis=1, ddof=1) / known.count(axis=1)).mean(axis=0))
     values, left = denoise(known.mean(axis=1).filled(np.nan), noise.filled(np.nan), thetas)
     return values.reshape(-1, *runs.shape[2:]), left.reshape(runs.shape[2:])
+
+
+def _check_taper(model: Model, treatment: Indicator) -> None:
+    labels = [label for term in model.terms if treatment.name in term.attributes for label in term.labels]
+    if pinned := [label for label in labels if label in model.tapered]:
+        raise ModelError(
+            f"The taper holds {listed(pinned)} near its value under the observed treatment, and so would "
+            "cancel any other assignment. Fit again with taper= a list of terms that leaves it out."
+        )
 
 
 def _plans(network: Network, coverage: Any, rule: Any, assignment: Any) -> dict[str, Assign]:

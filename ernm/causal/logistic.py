@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bison_pymc.common.errors import ModelError, listed
+from bison_pymc.common.tables import label_text
 from ernm.causal.equilibria import Equilibria, locate, spread
 from ernm.causal.estimands import Estimator, Tallies
 from ernm.causal.imputation import DRAWS, exchangeable_classes, impute
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from ernm.priors import PriorLike
 
 _COUNTS = ("positive_peers", "treated_peers")
+_SETTLED = ("outcome", "positive", "treatment", "treated", "direction")
 
 
 class Logistic:
@@ -118,16 +120,13 @@ class Logistic:
         }
         if self.treatment:
             settled |= {"treatment": self.treatment.name, "treated": self.treatment.level}
-        for name in ("outcome", "positive", "direction", "treatment", "treated"):
-            if options.get(name) is not None and str(options[name]) != settled.get(name):
+        for name in _SETTLED:
+            given = options.get(name)
+            if given is not None and label_text(given).casefold() != settled.get(name, "").casefold():
                 raise ModelError(
-                    f"This regression was not built with {name}={options[name]!r}; give that to Logistic."
+                    f"This regression was not built with {name}={given!r}; give that to Logistic."
                 )
-        rest = {
-            k: v
-            for k, v in options.items()
-            if k not in ("outcome", "positive", "direction", "treatment", "treated")
-        }
+        rest = {name: value for name, value in options.items() if name not in _SETTLED}
         treatment = self.treatment if options.get("treatment") else None
         return ask(
             self.network,

@@ -131,7 +131,7 @@ def _egos(
         require_choice("ego", ego, _EGO_TREATMENTS)
         if ego == "treated" and treatment is None:
             raise ModelError("ego='treated' needs a treatment: name its attribute in treatment=.")
-        return ego, {}
+        return ego if treatment else "all", {}
     subgroup = _subgroup(network, ego, "ego")
     if treatment and len(arms := set(subgroup.pop(treatment.name, ()))) == 1:
         return "treated" if treatment.level in arms else "untreated", subgroup

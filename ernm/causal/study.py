@@ -20,7 +20,6 @@ from ernm.causal.equilibria import Equilibria
 from ernm.causal.imputation import effects
 from ernm.causal.question import require_choice
 from ernm.causal.scoring import score
-from ernm.errors import DegeneracyError
 from ernm.models import Model
 from ernm.network import Network
 
@@ -40,7 +39,7 @@ class StudyResult:
         The effects at the true coefficients.
     estimates : DataFrame
         A row for each ``replicate``, ``model`` and ``term``, with the posterior ``draws`` (none where the
-        effect was not estimable, or the model degenerate).
+        effect was not estimable, or the fit failed).
     fits : DataFrame
         A row for each ``replicate`` and ``model``: its ``cpu_seconds``, and any ``problem`` that it reported.
     """
@@ -199,15 +198,15 @@ class SimulationStudy:
         return pd.concat(tables, ignore_index=True)[["model", "term", "draws", "cpu_seconds", "problem"]]
 
     def _analyse(self, model: Any, fit_seed: int, effects_seed: int) -> pd.DataFrame:
-        """Fit one model. Degeneracy and slow mixing are findings of a study, so they are recorded."""
+        """Fit one model. That some networks defeat it is a finding, so errors and warnings are recorded."""
         started, draws, problems = time.process_time(), np.empty((0, len(self.truth))), []
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ConvergenceWarning)
             try:
                 fit = model.fit(seed=fit_seed, progress=False, **self.fit)
                 draws = fit.effects(seed=effects_seed, progress=False, **self.options).draws.to_numpy()
-            except DegeneracyError as error:
-                problems.append(f"DegeneracyError: {error}")
+            except ModelError as error:
+                problems.append(f"{type(error).__name__}: {error}")
         problems += [f"{found.category.__name__}: {found.message}" for found in caught]
         return pd.DataFrame(
             {

@@ -66,6 +66,10 @@ def test_its_effects_are_differences_of_predictions(regression):
         assert found.summary().loc["peer_outcome[2]", "support"] == pytest.approx(seen)
 
 
+def test_without_a_treatment_every_ego_counts(regression):
+    assert regression[0].effects(max_peers=1).summary()["nodes"].tolist() == [300]
+
+
 def test_its_fit_check_reproduces_the_prevalence(regression):
     fit, _, y = regression
     row = fit.gof(seed=1, draws=100).summary().loc["all_positive", "nodes[y=1]"]

@@ -46,8 +46,9 @@ def test_the_census_agrees_with_networkx(n, density, directed, seed):
     assert nonzero(found["degree[y=no]"]) == Counter(d for node, d in graph.degree if not y[node])
 
 
-def test_geodesics_of_a_large_network_are_scaled_from_some_sources():
-    n = 2 * census.MOST_SOURCES + 1
+def test_geodesics_of_a_large_network_are_scaled_from_some_sources(monkeypatch):
+    monkeypatch.setattr(census, "MOST_SOURCES", 70)
+    n = 301
     ring = np.column_stack([np.arange(n), (np.arange(n) + 1) % n])
     np.testing.assert_allclose(census.tie_census(n, ring, False)["geodesic"], [0] + [n] * (n // 2))
 

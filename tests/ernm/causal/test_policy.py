@@ -88,3 +88,9 @@ def test_bad_policies_are_refused(options, error, words):
     model, theta = tiny_model()
     with pytest.raises(error, match=words):
         model.policy(theta, **ASK | options)
+
+
+def test_a_taper_that_would_cancel_the_policy_is_refused():
+    model, theta = tiny_model(taper=["logistic_neighbors"])
+    with pytest.raises(ModelError, match=r"logistic_neighbors\.y\.z"):
+        model.policy(theta, coverage=0.5, **ASK)
