@@ -30,8 +30,9 @@ _DOUBLES = types.CPointer(types.double)
 _CALLBACK = """
 def log_density(size, point, gradient, value, arguments):
     words = carray(arguments, {n_words}, np.intp)
+    inputs = (carray(point, size), {arrays})
     try:
-        result, slope = graph(carray(point, size), {arrays})
+        result, slope = graph(*inputs)
     except Exception:
         return 1
     value[0], total = result.item(), result.item()
