@@ -1,6 +1,7 @@
 """Accuracy and cost of model comparison: python -m benchmarks.comparison PART [FOLDER].
 
-PART is one of seeds, structures, refits, nonrandom, flocks and cost. FOLDER makes the two studies resumable.
+PART is one of seeds, structures, refits, nonrandom, flocks and cost. FOLDER makes the two studies resumable;
+`structures` takes the names of cases instead.
 """
 
 import logging
@@ -82,7 +83,8 @@ def structures():
         "dynamic": model("binary", edges=bp.Dynamic("period")),
         "dynamic and reciprocal": model("count", directed=True, edges=bp.Dynamic("period")),
     }
-    for name, each in cases.items():
+    for name in sys.argv[2:] or cases:
+        each = cases[name]
         graph = each.build()
         idata, _ = sample_model(
             graph, monitor=level, seed=1, draws=4000, start=each.start(), target_accept=0.95

@@ -97,8 +97,11 @@ def flock_test(
         expected = Expectation(np.full(counts.size, counts.mean()), _design(model, watched, nodes=True))(
             counts
         )
-        values = [_over_prior(_CV, PreferenceRatio(_CV)(counts, expected), scale) for scale in scales]
-        method = "counts from gatherings that are not at hand, so a cautious bound in place of shuffles"
+        # Chance varies less than this Poisson null says, so it can show preference but never rule it out.
+        values = [
+            max(_over_prior(_CV, PreferenceRatio(_CV)(counts, expected), scale), 0.0) for scale in scales
+        ]
+        method = "a cautious bound, as the gatherings are not at hand; pass gatherings= for the full test"
         return FlockTest(values, 0.0, "pairs meet in proportion to each individual's meetings", method)
     shuffler = _shuffler(model, record, effects, watched, _NARROW_SIZES if beyond else _WIDE_SIZES)
     if not np.array_equal(shuffler.counts(counts.size), counts):

@@ -24,7 +24,7 @@ def bridge_sampling(
 
     The first half of each chain fits a normal proposal on the unconstrained scale; the second half, and
     as many draws of the proposal, enter the estimate. Priors must be proper, and any `pm.Potential` must
-    include its constants; a flat variable's prior may be a potential whose name ends in ``prior``.
+    include its constants; a flat variable's prior may be a potential named ``*prior`` or ``*density``.
 
     Parameters
     ----------
@@ -67,7 +67,9 @@ def _check_model(model: pm.Model, idata: xr.DataTree) -> None:
             "bridge_sampling takes a pm.Model and its draws. For a fit, call fit.log_evidence()."
         )
     # A flat variable may get its prior from a potential, as the paths of a dynamic edge model do.
-    with_potential = set(ancestors([each for each in model.potentials if each.name.endswith("prior")]))
+    with_potential = set(
+        ancestors([each for each in model.potentials if each.name.endswith(("prior", "density"))])
+    )
     checks = {
         "are discrete; sum them out of the model first": lambda rv: not rv.dtype.startswith("float"),
         "have flat priors, under which there is no marginal likelihood; give them proper priors": lambda rv: (

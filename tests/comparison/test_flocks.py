@@ -71,12 +71,12 @@ def test_shared_sites_are_no_preference_once_the_null_has_them():
 
 def test_counts_that_have_lost_their_gatherings_are_recognised():
     rng = np.random.default_rng(5)
-    for liking, side in ((0, -1), (4, 1)):
+    for liking, reading in ((0, "The data cannot say"), (4, "Very strong evidence that")):
         table = bp.from_groups(flock_study(rng, liking=liking, flocks=300))
         model = bp.BinaryModel("events", pd.DataFrame(table.to_dict()))
         result = bp.nonrandom_test(model)
         assert "not at hand" in result.method
-        assert side * result.log_bayes_factor > MODERATE
+        assert result.reading.startswith(reading)
         assert "1,000 shuffles" in bp.nonrandom_test(model, gatherings=table).method
 
 
