@@ -108,7 +108,7 @@ def posterior():
     warm_up()
     for name, formula, centre, spread, peers in [
         ("faux_mesa_high", MESA, mesa["coef"], mesa["se"], [{}]),
-        ("lazega", LAZEGA, lazega["mean"], lazega["sd"], [{}, {"aux_iters": 10_000, "main_iters": 500}]),
+        ("lazega", LAZEGA, lazega["mean"], lazega["sd"], [{}, {"aux_iters": 10_000, "main_iters": 300}]),
         ("samplike", MONKS, monks["coef"], monks["se"], [{}]),
     ]:
         print(name, end=": ")

@@ -23,8 +23,10 @@ if TYPE_CHECKING:
 
 _POINTS = 32
 _MOST_ROUNDS = 80
-_MOST_SWEEPS = 1500
-_MOST_PROPOSALS = 3_000_000
+# The search's budget for each of its chains: in sweeps, or in proposals if that is more.
+_MOST_SWEEPS = 3000
+_MOST_PROPOSALS = 8_000_000
+_SLOW_SWEEPS = 30
 _COSTLY_PROPOSALS = 200_000
 _LARGEST_STEP_IN_LOG_ODDS = 1.5
 
@@ -79,6 +81,12 @@ class Survey:
     def time(self) -> float:
         """The longest autocorrelation time, in proposals."""
         return float(self.mode_times[:2].max(initial=self.thin))
+
+    @property
+    def has_two_peaks(self) -> bool:
+        """Whether the slowest mode's kurtosis is below even that of a flat distribution, which is 1.8."""
+        slowest = (self.draws - self.draws.mean(axis=0)) @ self.modes[:, :1]
+        return bool(slowest.size and (slowest**4).mean() < 1.7)
 
     @property
     def long_run_covariance(self) -> np.ndarray:
@@ -148,49 +156,95 @@ def starting_point(model: Model, pseudo: PseudoLikelihood) -> np.ndarray:
 
 def find_mode(crew: Crew, pseudo: PseudoLikelihood, effective_draws: int) -> Survey:
     """Return a survey of about this many effective draws, taken at the posterior mode."""
-    model, rows = crew.model, pseudo.rows
-    theta, size = starting_point(model, pseudo), len(model.labels)
-    rows = np.vstack([rows, np.diag(model.scales)[~rows.any(axis=0)]])
-    chains, half = max(16, 2 * size), max(model.sweep / 2, _POINTS)
-    time, tries, escapes, retreat = None, 0, 0, None
     crew.stage("Finding the mode")
-    for _ in range(_MOST_ROUNDS):
-        if time is None:
-            found = survey(crew, theta, chains, half, half, _POINTS)
-        else:
-            found = survey(crew, theta, 16, 1.5 * time, effective_draws * time / 16, effective_draws // 2)
-        lost = len(found.strays) >= len(found.paths)
+    search = _Search(crew, pseudo, effective_draws)
+    while not search.finished_by(found := search.look()):
+        if search.is_over_budget:
+            raise _unsettled(crew.model, found, "chains from the data drift and do not settle")
+    # Such a model matches the data on average, yet hardly ever resembles them.
+    if found.time > _SLOW_SWEEPS * crew.model.sweep and found.has_two_peaks:
+        raise _unsettled(
+            crew.model, found, "chains swing between two kinds of network, neither like the data"
+        )
+    return found
+
+
+def _unsettled(model: Model, found: Survey, symptom: str) -> DegeneracyError:
+    away = np.vstack([found.draws, found.strays])
+    gains = (away - found.data[0]) @ (found.theta * model.dependent[: len(found.theta)])
+    return degeneracy(model, away[gains.argmax()], found.theta, symptom)
+
+
+class _Search:
+    """Newton's method on chains that lengthen. `time` is None until they have forgotten their start."""
+
+    def __init__(self, crew: Crew, pseudo: PseudoLikelihood, effective_draws: int) -> None:
+        self.crew, self.model, self.pseudo, self.draws = crew, crew.model, pseudo, effective_draws
+        self.theta = starting_point(self.model, pseudo)
+        self.rows = np.vstack([pseudo.rows, np.diag(self.model.scales)[~pseudo.rows.any(axis=0)]])
+        self.chains, self.half = max(16, 2 * len(self.theta)), max(self.model.sweep / 2, _POINTS)
+        self.time: float | None = None
+        self.previous: np.ndarray | None = None
+        self.rounds = self.tries = self.escapes = 0
+        self.spent = 0.0
+
+    @property
+    def _plan(self) -> tuple[int, float, float, int]:
+        if self.time is None:
+            return self.chains, self.half, self.half, _POINTS
+        return 16, 1.5 * self.time, self.draws * self.time / 16, self.draws // 2
+
+    @property
+    def _cost(self) -> float:
+        chains, burn, length, _ = self._plan
+        return chains * (burn + length)
+
+    @property
+    def is_over_budget(self) -> bool:
+        budget = self.chains * max(_MOST_SWEEPS * self.model.sweep, _MOST_PROPOSALS)
+        return self.rounds >= _MOST_ROUNDS or self.spent + self._cost > budget
+
+    def look(self) -> Survey:
+        self.rounds, self.spent = self.rounds + 1, self.spent + self._cost
+        return survey(self.crew, self.theta, *self._plan)
+
+    def finished_by(self, found: Survey) -> bool:
+        """Say whether a survey is good enough; if not, step toward the mode and plan the next."""
         # In a small network some chains may stray and the fit go on; in a large one that is hopeless.
-        escapes += 3 * (len(found.strays) > 1) if half > _COSTLY_PROPOSALS else lost
-        if escapes > (5 if half > _COSTLY_PROPOSALS else 8):
-            raise degeneracy(model, found.strays.mean(axis=0), theta, "chains run away from the data")
-        if lost:
-            safe = independent_fit(model, pseudo) + 0.6 * (theta - independent_fit(model, pseudo))
-            theta, retreat = (
-                model.prior.step(theta, ((safe if retreat is None else retreat) - theta) / 2),
-                None,
+        costly, lost = self.half > _COSTLY_PROPOSALS, len(found.strays) >= len(found.paths)
+        self.escapes += 3 * (len(found.strays) > 1) if costly else lost
+        if len(found.strays) and self.escapes > (5 if costly else 8):
+            raise degeneracy(
+                self.model, found.strays.mean(axis=0), self.theta, "chains run away from the data"
             )
-            continue
-        step, distance = found.newton(model)
-        if escapes >= 3 and half <= _COSTLY_PROPOSALS:
+        if lost:
+            self._retreat()
+            return False
+        step, distance = found.newton(self.model)
+        if self.escapes >= 3 and not costly:
             # The mode lies where chains run away, so settle for this side of it.
             step, distance = 0 * step, 0
-        if time is not None and distance < max(1, 8 * size / effective_draws) and found.time < 1.6 * time:
-            return found
-        step /= max(1, np.abs(rows @ step).max() / _LARGEST_STEP_IN_LOG_ODDS)
-        theta, retreat, tries = model.prior.step(theta, step), theta if step.any() else None, tries + 1
-        if time is not None:
-            time, needed = found.time, 4 * found.time
-        elif found.time < 0.6 * half:
-            time, needed = found.time if distance < 2 + size / 2 else None, half
-        elif distance < 2 + size or tries >= 4:
-            half, needed, tries = 3 * half, 3 * half, 0
-        else:
-            needed = half
-        if needed > max(_MOST_SWEEPS * model.sweep, _MOST_PROPOSALS):
-            break
-    farthest = found.draws[np.argmax(np.abs((found.draws - found.data[0]) @ found.modes[:, :1]).sum(axis=1))]
-    raise degeneracy(model, farthest, theta, "chains from the data drift away and do not settle")
+        size = len(step)
+        if (
+            self.time is not None
+            and distance < max(1, 8 * size / self.draws)
+            and found.time < 1.6 * self.time
+        ):
+            return True
+        step /= max(1, np.abs(self.rows @ step).max() / _LARGEST_STEP_IN_LOG_ODDS)
+        self.previous = self.theta if step.any() else None
+        self.theta, self.tries = self.model.prior.step(self.theta, step), self.tries + 1
+        if self.time is not None or found.time < 0.6 * self.half:
+            self.time = found.time if self.time is not None or distance < 2 + size / 2 else None
+        elif distance < 2 + size or self.tries >= 4:
+            self.half, self.tries = 3 * self.half, 0
+        return False
+
+    def _retreat(self) -> None:
+        """Take back half of the last step, or else weaken the dependence."""
+        if self.previous is None:
+            self.previous = 0.4 * independent_fit(self.model, self.pseudo) + 0.6 * self.theta
+        self.theta, self.previous = self.model.prior.step(self.theta, (self.previous - self.theta) / 2), None
 
 
 def degeneracy(model: Model, statistics: np.ndarray, theta: np.ndarray, symptom: str) -> DegeneracyError:

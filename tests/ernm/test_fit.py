@@ -3,6 +3,7 @@ import json
 import re
 import warnings
 
+import networkx as nx
 import numpy as np
 import pytest
 from scipy import optimize, stats
@@ -313,6 +314,12 @@ def test_a_degenerate_model_names_its_term_and_tapering_cures_it():
     with pytest.raises(ernm.DegeneracyError, match=r"through triangle.*taper=True"):
         model.fit(seed=1)
     assert model.replace(taper=True).fit(seed=1).summary()["tapered"].tolist() == [False, True]
+
+
+def test_a_model_that_swings_between_unanimous_outcomes_is_degenerate():
+    club = ernm.Network.from_networkx(nx.karate_club_graph())
+    with pytest.raises(ernm.DegeneracyError, match=r"through nodematch\(club\).*homophily"):
+        ernm.ERNM("edges + nodematch(club) + nodecount(club)", club, "club").fit(seed=1)
 
 
 @pytest.mark.reference
