@@ -114,13 +114,16 @@ def tabulate(results):
     results = results.assign(
         coverage=100.0 * results["truth"].between(results["lower"], results["upper"]),
         bias=100 * (results["mean"] - results["known"]) / size,
+        median_bias=100 * (results["median"] - results["known"]) / size,
         plain_bias=100 * (results["mean"] - results["truth"]) / size,
         # Least squares takes no account of nodes, so it gives no interval for dyads.
         known_coverage=known.mask(results["formula"].str.startswith("weight")),
         diverged=100.0 * (results["divergences"] > 0),
     )
     cells = results.groupby(["propagation", "formula", "term", "scenario"])
-    table = cells[["coverage", "known_coverage", "bias", "plain_bias", "diverged", "zeros"]].mean()
+    table = cells[
+        ["coverage", "known_coverage", "bias", "median_bias", "plain_bias", "diverged", "zeros"]
+    ].mean()
     return table.assign(bias_error=cells["bias"].sem(), ess=cells["ess"].median(), n=cells.size()).round(2)
 
 
