@@ -67,11 +67,11 @@ def test_loo_matches_the_posteriors_without_each_unit(fit, prior_sample):
     total = dyads.sum(axis=1, keepdims=True)
     without_dyad = logsumexp(total) - logsumexp(total - dyads, axis=0)
     without_row = logsumexp(total) - logsumexp(total - np.tile(dyads, 2) + np.roll(rows, 10, axis=1), axis=0)
-    result = fit.loo(draws=4000)
-    # With four dyads a node, an outlier moves the posterior too far for importance sampling, and is flagged.
-    reliable = result.pareto_k.to_numpy() < result.good_k
-    assert reliable.sum() >= 6
-    np.testing.assert_allclose(result.elpd_i[reliable], without_dyad[reliable], atol=0.15)
+    # With four dyads a node, an outlier's importance weights have tails that no sample of draws reaches.
+    influence = logsumexp(total + dyads, axis=0) - logsumexp(total) - without_dyad
+    assert (influence < 1).sum() >= 8
+    errors = np.abs(fit.loo(draws=4000).elpd_i - without_dyad)
+    np.testing.assert_array_less(errors, np.where(influence < 1, 0.1, influence / 2))
     np.testing.assert_allclose(fit.loo(unit="observation", draws=4000).elpd_i, without_row, atol=0.1)
 
 
