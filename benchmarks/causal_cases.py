@@ -67,12 +67,6 @@ def add_health():
     timed("Table 5", lambda: ernm.compare_effects(fits, max_peers=7, **POOLED))
 
 
-def tapered():
-    """Fit the paper's full model, tapered."""
-    fit = analyse(ernm.ERNM(f"{TIES} + {SMOKING}", read("add_health"), "smoke", taper=True), "female")
-    timed("Table 5", lambda: fit.effects(max_peers=7, **POOLED))
-
-
 def diffusion(ties, outcome, treatment):
     spread = f"logistic({outcome}, {treatment}) + logistic_neighbors({outcome}, {treatment})"
     return f"{ties} + homophily({outcome}) + nodecount({outcome}) + diffactivity({outcome}) + {spread}"
@@ -94,7 +88,7 @@ def medical():
 
 
 def main():
-    cases = {case.__name__: case for case in (published, add_health, tapered, korean, medical)}
+    cases = {case.__name__: case for case in (published, add_health, korean, medical)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="+", choices=cases)
     pd.set_option("display.width", 140, "display.max_columns", 20)

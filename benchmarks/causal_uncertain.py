@@ -11,8 +11,8 @@ import ernm
 from bison_pymc.common.replicates import run_replicates
 
 FORMULA = "edges + gwesp(0.5) + homophily(y) + nodecount(y)"
-THETA = [-3.4, 0.6, 0.9, 0.0]
-NODES, PERIODS, SEEN_IF_TIED, SEEN_IF_NOT = 50, 8, 0.3, 0.03
+THETA = [-3.8, 0.7, 0.9, 0.0]
+NODES, PERIODS, SEEN_IF_TIED, SEEN_IF_NOT = 100, 10, 0.35, 0.03
 
 
 def replicate(seed):
@@ -28,12 +28,14 @@ def replicate(seed):
     networks = {
         "uncertain ties": truth.with_ties(pairs[:0]).with_tie_evidence(evidence),
         "seen at least twice": truth.with_ties(pairs[seen >= 2]),
+        "seen at least three times": truth.with_ties(pairs[seen >= 3]),
     }
     tables = []
     for name, network in networks.items():
+        draws = 400 if len(network.uncertain) else 150
         started = time.process_time()
         with warnings.catch_warnings(action="ignore", category=ernm.ConvergenceWarning):
-            table = model.replace(network=network).fit(seed=seed, draws=500, cores=1).summary()
+            table = model.replace(network=network).fit(seed=seed, draws=draws, cores=1).summary()
         tables.append(table.assign(ties=name, truth=THETA, cpu_seconds=time.process_time() - started))
     return pd.concat(tables)
 
