@@ -89,7 +89,8 @@ class MetricRegression(Regression):
         rows = read_row_options(table, self.family, options)
         given = {} if self.priors is None else self.priors
         paper = self.standardize and self.response.metric is not None
-        self._set(problem=Problem(self.family, terms, given, rows, paper_priors=paper))
+        latent = self.method in ("joint", "copula")
+        self._set(problem=Problem(self.family, terms, given, rows, paper_priors=paper, latent_metrics=latent))
         if self.response.metric is None:
             self.response.values({}, self.problem, self.labels)
 

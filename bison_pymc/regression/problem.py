@@ -35,6 +35,8 @@ class Problem:
         ``trials``, ``exposure`` or ``censored`` for each row, as far as the regression has them.
     paper_priors
         Whether the defaults are those of the BISoN paper's equation 15.
+    latent_metrics
+        Whether the metrics are sampled together with the regression.
     residual
         The name of the residual sd.
     """
@@ -44,6 +46,7 @@ class Problem:
     given: Mapping[str, Prior]
     rows: Mapping[str, np.ndarray] = field(default_factory=dict)
     paper_priors: bool = False
+    latent_metrics: bool = False
     residual: str = "sigma"
 
     def __post_init__(self) -> None:
@@ -92,10 +95,11 @@ class Problem:
         priors = {"intercept": Prior("Normal", sigma=spread)} if self.terms.intercept else {}
         priors |= dict.fromkeys(self.terms.labels, Prior("Normal", sigma=slope))
         if self.family.located:
-            # A density that falls to 0 at 0 keeps an uncertain metric from bending to fit the response.
-            priors[self.residual] = (
-                Prior("HalfNormal") if self.paper_priors else Prior("Gamma", alpha=2, beta=2)
-            )
+            # A metric that is sampled with the regression can bend to fit the response, where sigma nears 0
+            # and NUTS diverges. A density that falls steeply there keeps it away.
+            shape = 5 if self.latent_metrics else 2
+            usual = Prior("Gamma", alpha=shape, beta=shape)
+            priors[self.residual] = Prior("HalfNormal") if self.paper_priors else usual
         return (
             priors | dict(self.family.shapes) | {each.sd: Prior("HalfNormal") for each in self.terms.random}
         )

@@ -30,7 +30,7 @@ def test_joint_posterior_equals_edge_draws_weighted_by_the_outcome(edges, metric
     precision = n / sigma**2 + 2.5**-2
     slope = r / sigma**2 / precision
     log_p = -n * np.log(sigma) - n / (2 * sigma**2) - np.log(precision) + slope**2 * precision / 2
-    p = np.exp(log_p + stats.gamma.logpdf(sigma, 2, scale=0.5))
+    p = np.exp(log_p + stats.gamma.logpdf(sigma, 5, scale=0.2))
     p /= p.sum()
     mean = np.array([(p * slope).sum(), (p * sigma).sum()])
     sd = np.sqrt([(p * (slope**2 + 1 / precision)).sum(), (p * sigma**2).sum()] - mean**2)
