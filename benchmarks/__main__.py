@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 
-PEERS = ["edges", "metrics", "ernm_simulation", "ernm_fits"]
+PEERS = [["edges"], ["metrics"], ["ernm_fits", "simulation", "posterior"]]
 IMPORTS = ["pandas, numba", "bison_pymc", "ernm"]
 
 
@@ -54,9 +54,9 @@ def main():
             print(
                 f"| {name} | {' | '.join(f'{x:.2f}' for run in runs for x in output_of(*run))} |", flush=True
             )
-        for script in [] if options.no_peers else PEERS:
+        for script, *parts in [] if options.no_peers else PEERS:
             print(f"\nBeside its peer: {script}", flush=True)
-            subprocess.run([sys.executable, "-m", f"benchmarks.{script}"], check=True)
+            subprocess.run([sys.executable, "-m", f"benchmarks.{script}", *parts], check=True)
 
 
 main()

@@ -56,7 +56,11 @@ def template(case):
 
 
 def ranks(case, seed):
-    study = template(case).simulate(seed=seed)
+    try:
+        study = template(case).simulate(seed=seed)
+    except bp.DataError:
+        # A study without one bout cannot be fitted. Choosing by the data alone keeps ranks uniform.
+        return ranks(case, seed + 2)
     with warnings.catch_warnings(action="ignore", category=bp.ConvergenceWarning):
         fit = study.model.fit(seed=seed + 1, chains=1, draws=DRAWS)
 
@@ -96,6 +100,4 @@ if __name__ == "__main__":
         found[case] = p = uniformity(calibrate(case, REPLICATES, checkpoint=RESULTS / case, workers=1))
         print(f"{case}: {len(p)} quantities, least p = {p.min():.4f} ({p.idxmin()})", flush=True)
     p = pd.concat(found)
-    print(
-        f"{len(p)} quantities; {(p < 0.05).mean():.1%} under 0.05; least Bonferroni p = {p.min() * len(p):.3f}"
-    )
+    print(f"{len(p)} quantities; {(p < 0.05).mean():.1%} under 0.05; Bonferroni p = {p.min() * len(p):.3f}")

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 
+@cache
 def available_cores() -> int:
     """Return the number of cores that this process may use, within any container's quota."""
     from joblib import cpu_count

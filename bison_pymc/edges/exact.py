@@ -18,8 +18,13 @@ from bison_pymc.edges.plan import Plan
 from bison_pymc.edges.rows import Rows, distinct
 
 _SCORES = np.linspace(-6, 6, 129)
-_CELLS, _TAIL_CELLS = 2048, 16
-_CELL_SCORES = ndtri(np.arange(_CELLS + 1) / _CELLS)
+# Equally likely cells of the normal distribution, and where each lies among the scores.
+_CELLS, _TAIL_CELLS, _FINE_BITS = 2**11, 8, 21
+_TAIL_SCORE = -ndtri(_TAIL_CELLS / _CELLS)
+_CELL_STARTS = np.interp(ndtri(np.linspace(0, 1, _CELLS + 1)), _SCORES, range(len(_SCORES))).astype(
+    np.float32
+)
+_CELL_SLOPES = np.diff(_CELL_STARTS) / 2**_FINE_BITS
 _NEGLIGIBLE = 24
 _POINTS_A_TASK = 100_000
 
@@ -67,8 +72,9 @@ class ExactPosterior:
     def draw(self, draws: slice, edges: slice, rng: np.random.Generator) -> np.ndarray:
         """Draw a tile of ω."""
         pattern = self.pattern[edges]
-        scores = _normal_scores(rng, (draws.stop - draws.start) * len(pattern))
-        return _transport(scores.reshape(-1, len(pattern)), self.quantiles, pattern)
+        size = (draws.stop - draws.start) * len(pattern)
+        bits = rng.bit_generator.random_raw((size + 1) // 2).view(np.uint32)[:size]
+        return _transport(rng, bits.reshape(-1, len(pattern)), self.quantiles, pattern)
 
     def _integrate(self, part: slice) -> None:
         rows = self._patterns.take(part)
@@ -160,32 +166,28 @@ def _invert(omega: np.ndarray, mass: np.ndarray, levels: np.ndarray, out: np.nda
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _normal_scores(rng: np.random.Generator, size: int) -> np.ndarray:
-    """Draw standard normals by table, and their tails by Marsaglia's method: half of NumPy's cost."""
-    out, edge = rng.random(size), -_CELL_SCORES[_TAIL_CELLS]
-    for i in range(size):
-        place = out[i] * _CELLS
-        if _TAIL_CELLS <= place < _CELLS - _TAIL_CELLS:
-            low, high = _CELL_SCORES[np.uintp(int(place))], _CELL_SCORES[np.uintp(int(place) + 1)]
-            out[i] = low + (place - int(place)) * (high - low)
-            continue
-        while True:
-            score = np.sqrt(edge**2 - 2 * np.log(1 - rng.random()))
-            if rng.random() * score < edge:
-                break
-        out[i] = score if place > _TAIL_CELLS else -score
-    return out
+def _transport(
+    rng: np.random.Generator, bits: np.ndarray, quantiles: np.ndarray, pattern: np.ndarray
+) -> np.ndarray:
+    """Turn 32 random bits for each (draw, edge) into a normal score, and that into the edge's quantile.
 
-
-@njit(cache=True, nogil=True, fastmath=True)
-def _transport(scores: np.ndarray, quantiles: np.ndarray, pattern: np.ndarray) -> np.ndarray:
-    """Carry normal scores, by (draw, edge), through each edge's quantiles."""
-    out = np.empty(scores.shape, dtype=np.float32)
-    first, last, per_step = _SCORES[0], len(_SCORES) - 1.001, 1 / (_SCORES[1] - _SCORES[0])
-    for draw in range(len(scores)):
+    Scores come from a table, and their tails by Marsaglia's method, at a third of the cost of NumPy's.
+    """
+    out, tail = np.empty(bits.shape, dtype=np.float32), _TAIL_SCORE
+    for draw in range(len(bits)):
         for edge in range(len(pattern)):
-            position = min(max((scores[draw, edge] - first) * per_step, 0.0), last)
-            row, k = np.uintp(pattern[edge]), int(position)
-            low = quantiles[row, np.uintp(k)]
-            out[draw, edge] = low + (position - k) * (quantiles[row, np.uintp(k + 1)] - low)
+            cell = bits[draw, edge] >> np.uint32(_FINE_BITS)
+            if _TAIL_CELLS <= cell < _CELLS - _TAIL_CELLS:
+                fine = np.float32(np.int32(bits[draw, edge] & np.uint32(2**_FINE_BITS - 1)))
+                position = _CELL_STARTS[cell] + fine * _CELL_SLOPES[cell]
+            else:
+                while True:
+                    score = np.sqrt(tail**2 - 2 * np.log(1 - rng.random()))
+                    if rng.random() * score < tail:
+                        break
+                score = min(score, _SCORES[-1] - 1e-3) * (1 if cell > _TAIL_CELLS else -1)
+                position = np.float32((score - _SCORES[0]) / (_SCORES[1] - _SCORES[0]))
+            row, k = np.uintp(pattern[edge]), np.int32(position)
+            low = quantiles[row, np.uint32(k)]
+            out[draw, edge] = low + (position - np.float32(k)) * (quantiles[row, np.uint32(k + 1)] - low)
     return out

@@ -222,7 +222,7 @@ def _choose(
 
 
 def _typical_omega(likelihood: Likelihood, cells: Rows, level: float) -> float:
-    """Find the centre at which a fixed prior predicts the observed total; any other would bias sparse edges."""
+    """Find the centre at which a fixed prior predicts the observed total; another would bias sparse edges."""
     from bison_pymc.edges.kernels import integrate
 
     totals = cells.by_edge()

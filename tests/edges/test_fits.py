@@ -178,7 +178,8 @@ def test_fits_saved_in_format_1_still_open(name):
 
 
 def test_an_exact_fit_loads_in_a_new_process_without_pymc():
-    code = f"import sys, bison_pymc as bp; print(len(bp.load({str(SAVED / 'bouts.nc')!r}).edges()), 'pymc' in sys.modules)"
+    code = f"import sys, bison_pymc as bp; fit = bp.load({str(SAVED / 'bouts.nc')!r})"
+    code += "; print(len(fit.edges()), 'pymc' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "3 False\n"
 
 

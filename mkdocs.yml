@@ -1,0 +1,63 @@
+site_name: bison-pymc
+theme:
+  name: material
+  font: false
+exclude_docs: "*.py\n__pycache__/"
+validation:
+  omitted_files: warn
+  anchors: warn
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            # Dataclass fields and shared options are documented where users look for them.
+            docstring_options: { warn_unknown_params: false, warn_missing_types: false }
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+nav:
+  - Choosing a model: index.md
+  - Data: data.md
+  - bison_pymc:
+      - bison/edges.md
+      - bison/metrics.md
+      - bison/regression.md
+      - bison/comparison.md
+      - bison/controls.md
+      - bison/migrating.md
+  - ernm:
+      - ernm/models.md
+      - ernm/terms.md
+      - ernm/fitting.md
+      - ernm/effects.md
+      - ernm/studies.md
+  - saving.md
+  - Validation:
+      - validation/edges.md
+      - validation/regression.md
+      - validation/comparison.md
+      - validation/ernm.md
+      - validation/causal.md
+  - Performance:
+      - performance/index.md
+      - performance/data.md
+      - performance/edges.md
+      - performance/metrics.md
+      - performance/comparison.md
+      - performance/ernm.md
+      - performance/causal.md
+  - architecture.md
+  - Reference:
+      - reference/bison_pymc.md
+      - reference/ernm.md
