@@ -50,6 +50,8 @@ def _text_cells(path: Path, columns: Sequence[str]) -> pd.DataFrame:
         text = path.read_text(encoding="utf-8-sig").replace("\0", "")
     except UnicodeDecodeError as error:
         raise DataError(f"{path.name} is not UTF-8 text. Save it as 'CSV UTF-8' or as xlsx.") from error
+    # A table pasted from Markdown keeps its fences, and the closing one would pass for a node.
+    text = re.sub(r"(?m)^```\w*[ \t]*$", "", text) if "```" in text else text
     try:
         separator, head = _choose_separator(text, columns)
         start = _header_row(head, columns, path)

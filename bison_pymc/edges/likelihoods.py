@@ -188,7 +188,7 @@ class Overdispersed(RowLikelihood):
         rate = _edge_rates(rows)
         mean = rate * rows.effort
         variance = mean if self.link == "log" else mean * (1 - rate)
-        growth = mean if self.link == "log" else rows.effort - 1
+        growth = mean if self.link == "log" else np.maximum(rows.effort - 1, 0)
         used = variance > 0
         pearson = (rows.events - mean)[used] ** 2 / variance[used]
         freedom = max(used.sum() - len(np.unique(rows.edge[used])), 1)

@@ -129,3 +129,9 @@ def test_names_stay_text(tmp_path):
     figure = Figure()
     figure.text(0, 0, plot_text(r"$\nosuchcommand$"))
     figure.draw_without_rendering()
+
+
+def test_markdown_fences_are_not_rows(tmp_path):
+    path = tmp_path / "nodes.csv"
+    path.write_text("```csv\nid,age\nA,3\nB,4\n```\n")
+    assert read_table(path, columns=["id"]).to_dict("list") == {"id": ["A", "B"], "age": ["3", "4"]}

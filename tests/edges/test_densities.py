@@ -5,6 +5,8 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 from pytensor.gradient import verify_grad
 
 import bison_pymc as bp
@@ -120,3 +122,15 @@ def test_the_change_of_coordinates_has_the_right_gradient(periods):
     rng = np.random.default_rng(0)
     inputs = [*rng.uniform(0.1, 2, (4, periods, 3)), *rng.uniform(0.3, 1, (2, periods))]
     verify_grad(both, inputs, rng=rng, mode=UNOPTIMISED)
+
+
+@given(st.sampled_from(list(naive.OBSERVATIONS)), st.integers(0, 1000), st.sampled_from([-4.0, -1.0, 1.0]))
+@example("zero-inflated beta-binomial", 1, -1.0)
+def test_the_pilot_is_finite_on_lopsided_data(observation, seed, level):
+    truth = {"intercept": level - 3 * (observation == "duration"), "dyad_sd": 2}
+    truth |= {"zero_inflation": 0.8} if "zero" in observation else {}
+    truth |= {"overdispersion": 2} if "binomial" in observation else {}
+    plan = naive.study(observation, n_nodes=7, seed=seed, formula=EFFECTS, parameters=truth).model.plan
+    events, effort = plan.likelihood.pseudo_counts(plan.cells)
+    assert min(events.min(), effort.min()) >= 0
+    assert np.isfinite([plan.pilot.precision, plan.pilot.pull, plan.pilot.mean]).all()
