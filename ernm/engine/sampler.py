@@ -14,16 +14,25 @@ BLOCKS, STRATA = 0, 1
 
 
 @inline
+def _exceeds_log(value: float, x: float) -> bool:
+    """Say whether value > log x. The bits of x give log x to within 0.06, which nearly always decides it."""
+    gap = value - (np.float64(x).view(np.int64) - (1023 << 52)) * (math.log(2) / 2**52)
+    if abs(gap - 0.03) < 0.031 or x == 0:
+        return value > math.log(x)
+    return gap > 0
+
+
+@inline
 def _move_value(state: State) -> None:
     pick = below(state, len(state.free_values))
     attribute, i = int64(state.free_values[pick, 0]), int64(state.free_values[pick, 1])
     levels = int64(state.n_levels[attribute])
     level = state.levels[attribute, i] + 1 + below(state, levels - 1)
     level -= levels * (level >= levels)
-    bar = math.log(uniform(state) / 0.99)
+    bar = uniform(state) / 0.99
     node_change(state, attribute, i, level)
     # A sure acceptance would leave a binary outcome with even odds alternating for ever.
-    if bar < min(0.0, log_ratio(state, 1.0)):
+    if _exceeds_log(min(0.0, log_ratio(state, 1.0)), bar):
         commit_level(state, attribute, i, level)
 
 
@@ -112,9 +121,9 @@ def _move_tie(state: State, u: float) -> None:
     sign, others = 1.0 - 2 * present, state.n_ties - present
     # The chance of offering to add this tie, over that of offering to delete it.
     hastings = 1.0 if listed else _addition_probability(state, i, j, others) * (others + 1)
-    bar = math.log(uniform(state) * (1 / hastings if present else hastings)) - sign * evidence
+    bar = uniform(state) * (1 / hastings if present else hastings)
     ask_terms(state, i, j, present)
-    if log_ratio(state, sign) > bar and _is_allowed(state, i, j, present):
+    if _exceeds_log(log_ratio(state, sign) + sign * evidence, bar) and _is_allowed(state, i, j, present):
         commit_tie(state, i, j, find_tie(state, i, j) if listed and present else tie)
 
 
