@@ -100,4 +100,4 @@ if __name__ == "__main__":
         found[case] = p = uniformity(calibrate(case, REPLICATES, checkpoint=RESULTS / case, workers=1))
         print(f"{case}: {len(p)} quantities, least p = {p.min():.4f} ({p.idxmin()})", flush=True)
     p = pd.concat(found)
-    print(f"{len(p)} quantities; {(p < 0.05).mean():.1%} under 0.05; Bonferroni p = {p.min() * len(p):.3f}")
+    print(f"{len(p)} quantities; {(p < 0.05).mean():.1%} under 0.05; least p = {p.min():.3f}")

@@ -30,13 +30,13 @@ def standard(values):
     return (values - values.mean(axis=-1, keepdims=True)) / values.std(axis=-1, keepdims=True)
 
 
-def marginal(y, x, rows=slice(None)):
+def marginal(y, x, rows=slice(None), shape=2):
     """log p(y[rows]) for each draw under the default priors, with coefficients and sigma integrated out."""
     y, x = np.broadcast_arrays(y, x)
     scale, z, x = y.std(axis=1), standard(y)[:, rows], standard(x)[:, rows]
     values, vectors = np.linalg.eigh(2.5**2 * (1 + x[:, :, None] * x[:, None]))
     rotated, spread = np.einsum("dij,di->dj", vectors, z), np.sqrt(values + SIGMAS[:, None, None] ** 2)
-    prior = stats.gamma.logpdf(SIGMAS, 2, scale=0.5) + np.log(SIGMAS * np.log(SIGMAS[1] / SIGMAS[0]))
+    prior = stats.gamma.logpdf(SIGMAS, shape, scale=1 / shape) + np.log(SIGMAS * np.log(SIGMAS[1] / SIGMAS[0]))
     return logsumexp(stats.norm.logpdf(rotated, 0, spread).sum(axis=2) + prior[:, None], axis=0) - z.shape[
         1
     ] * np.log(scale)
@@ -45,13 +45,13 @@ def marginal(y, x, rows=slice(None)):
 def test_metric_as_predictor(edges):
     fit = bp.NodalRegression("y ~ strength", edges).fit(seed=1)
     y, strength = edges.model.traits.y.to_numpy(), edges.metric("strength").to_numpy().reshape(-1, 12)[::2]
-    response = logsumexp(marginal(y, strength)) - np.log(len(strength))
+    response = logsumexp(marginal(y, strength, shape=5)) - np.log(len(strength))
     evidence, alone = fit.log_evidence(), edges.log_evidence()
     assert evidence.value == pytest.approx(
         alone.value + response, abs=3 * np.hypot(evidence.error, alone.error) + 0.05
     )
     left_out = [
-        logsumexp(marginal(y, strength, np.arange(12) != k)) - np.log(len(strength)) for k in range(12)
+        logsumexp(marginal(y, strength, np.arange(12) != k, shape=5)) - np.log(len(strength)) for k in range(12)
     ]
     result = fit.loo(draws=4000)
     reliable = result.pareto_k.to_numpy() < result.good_k

@@ -39,7 +39,7 @@ def test_every_form_goes_there_and_back(directed, gaps, tmp_path):
     for other in [
         Network.from_tables(edges, nodes, **options),
         Network.from_tables(tmp_path / "edges.csv", tmp_path / "nodes.xlsx", **options),
-        Network.from_matrix(network.to_matrix().iloc[:, ::-1], nodes[::-1], directed=directed),
+        Network.from_matrix(network.to_matrix().iloc[::-1], nodes[::-1], directed=directed),
         Network.from_matrix(tmp_path / "matrix.csv", nodes, directed=directed),
         Network.from_matrix(network.to_sparse(), nodes, directed=directed),
         Network.from_matrix(network.to_matrix().to_numpy(), nodes, directed=directed),

@@ -62,7 +62,7 @@ def test_dyadic_regression_with_node_effects_matches_quadrature(few):
     x = np.column_stack([np.ones(dyads.n_dyads), MALE[dyads.first] + MALE[dyads.second] - 1])
     z = np.eye(N)[dyads.first] + np.eye(N)[dyads.second]
     sizes, basis = np.linalg.eigh(z @ z.T)
-    b, s, t = np.ix_(np.linspace(-2, 3, 80), np.linspace(0.7, 2.2, 50), np.arange(0.01, 2, 0.02))
+    b, s, t = np.ix_(np.linspace(-2, 3, 80), np.linspace(0.4, 3.4, 76), np.arange(0.01, 2, 0.02))
     moments = []
     for y in omega:
         # The intercept's direction is an eigenvector too, so its prior adds to that variance.
