@@ -71,8 +71,10 @@ class Crew:
     @property
     def workers(self) -> list[Worker]:
         """The workers, who are set up when first needed."""
-        if not self._workers:
-            self._workers = [Worker.hire(self.model, rng) for rng in self.rng.spawn(self._size)]
+        # Two threads that both hired would leave the streams of random numbers to chance.
+        with self._lock:
+            if not self._workers:
+                self._workers = [Worker.hire(self.model, rng) for rng in self.rng.spawn(self._size)]
         return self._workers
 
     def each[R](self, work: Callable[[Worker], R]) -> list[R]:

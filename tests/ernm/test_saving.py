@@ -80,3 +80,9 @@ if __name__ == "__main__":
     for kind, model in models().items():
         if not (SAVED / f"{kind}.nc").exists():
             model.fit(seed=1, draws=50, chains=2).save(SAVED / f"{kind}.nc")
+
+
+def test_extending_gives_the_same_draws_on_any_number_of_cores():
+    fit = ernm.load(SAVED / "ernm.nc")
+    for _ in range(5):
+        np.testing.assert_array_equal(fit.extend(5, cores=4).theta, fit.extend(5, cores=1).theta)
