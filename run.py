@@ -25,7 +25,7 @@ TASKS = {
         [PYTHON, "-m", "ruff", "format", "--check", "."],
         [PYTHON, "-m", "mypy"],
         [ENVIRONMENT / PROGRAMS / "lint-imports"],
-        [PYTHON, "-m", "mkdocs", "build", "--strict", "--quiet"],
+        [PYTHON, "-m", "mkdocs", "build", "--strict"],
         TEST,
         [*TEST, "docs/test_manual.py", "--dist", "load"],
     ],

@@ -19,7 +19,7 @@ def _exceeds_log(value: float, x: float) -> bool:
     gap = value - (np.float64(x).view(np.int64) - (1023 << 52)) * (math.log(2) / 2**52)
     if abs(gap - 0.03) < 0.031 or x == 0:
         return value > math.log(x)
-    return gap > 0
+    return bool(gap > 0)
 
 
 @inline
