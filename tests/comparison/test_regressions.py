@@ -36,7 +36,9 @@ def marginal(y, x, rows=slice(None), shape=2):
     scale, z, x = y.std(axis=1), standard(y)[:, rows], standard(x)[:, rows]
     values, vectors = np.linalg.eigh(2.5**2 * (1 + x[:, :, None] * x[:, None]))
     rotated, spread = np.einsum("dij,di->dj", vectors, z), np.sqrt(values + SIGMAS[:, None, None] ** 2)
-    prior = stats.gamma.logpdf(SIGMAS, shape, scale=1 / shape) + np.log(SIGMAS * np.log(SIGMAS[1] / SIGMAS[0]))
+    prior = stats.gamma.logpdf(SIGMAS, shape, scale=1 / shape) + np.log(
+        SIGMAS * np.log(SIGMAS[1] / SIGMAS[0])
+    )
     return logsumexp(stats.norm.logpdf(rotated, 0, spread).sum(axis=2) + prior[:, None], axis=0) - z.shape[
         1
     ] * np.log(scale)
@@ -51,7 +53,8 @@ def test_metric_as_predictor(edges):
         alone.value + response, abs=3 * np.hypot(evidence.error, alone.error) + 0.05
     )
     left_out = [
-        logsumexp(marginal(y, strength, np.arange(12) != k, shape=5)) - np.log(len(strength)) for k in range(12)
+        logsumexp(marginal(y, strength, np.arange(12) != k, shape=5)) - np.log(len(strength))
+        for k in range(12)
     ]
     result = fit.loo(draws=4000)
     reliable = result.pareto_k.to_numpy() < result.good_k
