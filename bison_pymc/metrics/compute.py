@@ -53,7 +53,7 @@ def compute_metric(
     Returns
     -------
     xarray.DataArray
-        ``(chain, draw, [period,] node)``, or ``(chain, draw, [period,] [group])`` for a metric of the network.
+        ``(chain, draw, [period,] node)``, or ``(chain, draw, [period,] [group])`` for a network metric.
     """
     import xarray as xr
 
