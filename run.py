@@ -2,7 +2,7 @@
 
 Usage: python run.py quickstart | test [pytest arguments] | check
 
-Any Python 3 can run this script; it finds or fetches the Python 3.12 or later that the package needs.
+Python 3.8 or later can run this script; it finds or fetches the Python 3.12 or later that the package needs.
 """
 
 import hashlib
