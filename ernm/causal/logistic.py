@@ -24,6 +24,7 @@ from ernm.models import ERGM, MRF
 from ernm.network import Network
 
 if TYPE_CHECKING:
+    import os
     from collections.abc import Sequence
 
     from xarray import DataTree
@@ -207,6 +208,12 @@ class LogisticFit:
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """Summarise the ERGM's coefficients, if there are any, and then the regression's."""
         return pd.concat([fit.summary(prob=prob) for fit in (self.ties, self.regression) if fit])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit, its model and its data to one netCDF file, for `ernm.load`."""
+        from ernm.saving import save_logistic
+
+        save_logistic(self, path)
 
     def effects(
         self,

@@ -75,14 +75,36 @@ def test_foreign_and_altered_files_are_refused(change, message, tmp_path):
         ernm.load(tmp_path / "fit.nc")
 
 
-if __name__ == "__main__":
-    SAVED.mkdir(exist_ok=True)
-    for kind, model in models().items():
-        if not (SAVED / f"{kind}.nc").exists():
-            model.fit(seed=1, draws=50, chains=2).save(SAVED / f"{kind}.nc")
-
-
 def test_extending_gives_the_same_draws_on_any_number_of_cores():
     fit = ernm.load(SAVED / "ernm.nc")
     for _ in range(5):
         np.testing.assert_array_equal(fit.extend(5, cores=4).theta, fit.extend(5, cores=1).theta)
+
+
+def logistic(with_ties):
+    network = naive.random_network(30, 0.15, False, 4, treated=["yes", "no"] * 15, got=["a", "b", "b"] * 10)
+    ties = ernm.ERGM("edges", network) if with_ties else None
+    return ernm.Logistic(network, "got", "treated", positive="a", ties=ties, prior=Prior("Normal", sigma=2))
+
+
+@pytest.mark.parametrize("with_ties", [False, True])
+def test_a_loaded_logistic_fit_gives_the_same_effects(with_ties, tmp_path):
+    fit = logistic(with_ties).fit(seed=1, draws=50)
+    fit.save(tmp_path / "fit.nc")
+    loaded, ask = (
+        ernm.load(tmp_path / "fit.nc"),
+        {"treatment": "treated", "max_peers": 2, "networks": 8, "seed": 1},
+    )
+    assert repr(loaded) == repr(fit) and repr(loaded.model) == repr(fit.model)
+    pd.testing.assert_frame_equal(loaded.effects(**ask).summary(), fit.effects(**ask).summary())
+
+
+def test_a_logistic_fit_in_the_first_format_still_loads():
+    assert repr(ernm.load(SAVED / "logistic.nc").model) == repr(logistic(True))
+
+
+if __name__ == "__main__":
+    SAVED.mkdir(exist_ok=True)
+    for kind, model in (models() | {"logistic": logistic(True)}).items():
+        if not (SAVED / f"{kind}.nc").exists():
+            model.fit(seed=1, draws=50, chains=2).save(SAVED / f"{kind}.nc")
