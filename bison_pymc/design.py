@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bison_pymc.common.arguments import require_choice
 from bison_pymc.common.errors import DataError, ModelError, listed, unknown
 from bison_pymc.common.ids import id_codes, natural_sorted
 from bison_pymc.common.limits import require_memory
@@ -308,8 +309,7 @@ class _Evaluator:
         if "reference" not in options or ("levels", factor) in self.learned:
             return values
         reference = label_text(options["reference"])
-        if reference not in values.categories:
-            raise ModelError(unknown(f"level of {factor.arguments[0]}", reference, values.categories))
+        require_choice(f"level of {factor.arguments[0]}", reference, values.categories)
         return values.reorder_categories([reference, *values.categories.drop(reference)])
 
     def pair(self, factor: Factor, inner: Factor) -> Values:
@@ -363,8 +363,7 @@ def check_call(factor: Factor) -> None:
     if len(factor.arguments) != 1:
         raise ModelError(f"{factor}: {factor.name}() takes one variable.")
     for option, _ in factor.options:
-        if option not in _OPTIONS.get(factor.name, ()):
-            raise ModelError(unknown(f"option of {factor.name}()", option, _OPTIONS.get(factor.name, ())))
+        require_choice(f"option of {factor.name}()", option, _OPTIONS.get(factor.name, ()))
 
 
 def apply_transform(factor: Factor, x: Any) -> Any:

@@ -1,13 +1,14 @@
 """A base class for PyTensor Ops that run a numba kernel."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.gradient import DisconnectedType
 from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import register_funcify_default_op_cache_key
 
@@ -35,6 +36,14 @@ class KernelOp(Op):
         results = self.kernel(*map(np.asarray, inputs))
         for cell, result in zip(output_storage, results if len(node.outputs) > 1 else [results], strict=True):
             cell[0] = np.asarray(result)
+
+
+def dense_cotangents(outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+    """Put zeros in place of the cotangents of outputs that nothing uses."""
+    return [
+        pt.zeros_like(output) if isinstance(cotangent.type, DisconnectedType) else cotangent
+        for output, cotangent in zip(outputs, cotangents, strict=True)
+    ]
 
 
 @register_funcify_default_op_cache_key(KernelOp)

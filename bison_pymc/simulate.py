@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bison_pymc.common.errors import ModelError, unknown
+from bison_pymc.common.arguments import require_choice
+from bison_pymc.common.errors import ModelError
 from bison_pymc.common.limits import MAX_NODES, MAX_ROWS, require_at_most
 from bison_pymc.common.prior import Prior
 from bison_pymc.edges.models import EdgeModel
@@ -79,8 +80,7 @@ def simulate_study(
     >>> study = bp.simulate_study("count", 20, edges=bp.Hierarchical("kinship"), parameters={"kinship": 2})
     >>> fit = study.model.fit()
     """
-    if kind not in _KINDS:
-        raise ModelError(unknown("kind of observation", kind, _KINDS))
+    require_choice("kind of observation", kind, _KINDS)
     if n_nodes < 2 or sessions < 1:
         raise ModelError("A study needs at least 2 nodes and 1 session.")
     require_at_most(n_nodes, MAX_NODES, "nodes", "Simulate fewer.")

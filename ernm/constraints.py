@@ -8,7 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from bison_pymc.common.errors import DataError, ModelError, listed, unknown
+from bison_pymc.common.arguments import require_choice, whole_number
+from bison_pymc.common.errors import DataError, ModelError, listed
 from bison_pymc.common.tables import TableLike
 from ernm import dyads
 from ernm.network import Network
@@ -144,8 +145,6 @@ def _degree_bounds(network: Network, max_degree: MaxDegree) -> tuple[int, int]:
         raise ModelError(f"For this network max_degree must be {form}, not {max_degree!r}.")
     bounds = dict(max_degree) if isinstance(max_degree, Mapping) else {"out": max_degree, "in": max_degree}
     for side, bound in bounds.items():
-        if side not in ("out", "in"):
-            raise ModelError(unknown("side of max_degree", side, ["out", "in"]))
-        if not isinstance(bound, int | np.integer) or bound < 1:
-            raise ModelError(f"max_degree must be a positive whole number, not {bound!r}.")
+        require_choice("side of max_degree", side, ["out", "in"])
+        bounds[side] = whole_number("max_degree", bound, 1)
     return min(bounds.get("out", network.n), network.n), min(bounds.get("in", network.n), network.n)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bison_pymc.common import matrices
-from bison_pymc.common.errors import DataError
+from bison_pymc.common.errors import DataError, warn
 from bison_pymc.common.ids import id_column, locate
 from bison_pymc.common.limits import require_memory
 from bison_pymc.common.tables import TableLike, numeric_column, read_table, refuse_rows
@@ -89,7 +88,7 @@ def check_repeats(table: pd.DataFrame, pairs: np.ndarray, values: np.ndarray, n:
     mirrored = len(keys) == 2 * len(rows) == len(np.unique(dyad_keys(pairs, n, True)))
     if len(rows) < len(keys) and not mirrored:
         hint = "" if directed else " If order matters, pass directed=True."
-        warnings.warn(f"{len(keys) - len(rows)} repeated ties were each counted once.{hint}", stacklevel=3)
+        warn(f"{len(keys) - len(rows)} repeated ties were each counted once.{hint}")
 
 
 def read_matrix(matrix: Any) -> tuple[Any, list[str] | None]:

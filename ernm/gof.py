@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bison_pymc.common.arguments import whole_number
 from bison_pymc.common.summaries import SUMMARY_COLUMNS
 from ernm.causal.equilibria import Equilibria
 from ernm.causal.results import describe_known
 from ernm.census import Census, Outcome, outcome_census, tie_census
-from ernm.simulation import whole_number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

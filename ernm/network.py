@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from bison_pymc.common.errors import DataError, listed, unknown
+from bison_pymc.common.arguments import require_choice
+from bison_pymc.common.errors import DataError, listed
 from bison_pymc.common.ids import align_nodes, check_case, id_column, locate, natural_sorted
 from bison_pymc.common.limits import require_at_most, require_memory
 from bison_pymc.common.tables import (
@@ -233,8 +234,7 @@ class Network:
         unlisted : {"absent", "missing"}, optional
             What a dyad with no row is. It must be given if there are any.
         """
-        if unlisted not in (None, "absent", "missing"):
-            raise DataError(unknown("value of unlisted", unlisted, ["absent", "missing"]))
+        require_choice("value of unlisted", unlisted, [None, "absent", "missing"], DataError)
         table = dyads.read_dyads(evidence, "table of tie evidence", columns=["log_ratio"])
         network = cls(_read_nodes(_ends(table, id) if nodes is None else nodes, id), NO_DYADS, directed)
         if unlisted is None and len(table) < network.n_dyads:

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
+from bison_pymc.common.arguments import require_choice
 from bison_pymc.common.text import plot_text
-from ernm.causal.question import require_choice
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -11,7 +11,7 @@ import pandas as pd
 
 from bison_pymc.common.errors import DataError, ModelError
 from bison_pymc.common.prior import Prior
-from bison_pymc.common.storage import SavedFit, load_fit, save_fit
+from bison_pymc.common.storage import SavedFit, load_fit, save_fit, under
 from ernm.fit import Fit
 from ernm.inference.tuning import Tuning
 from ernm.models import ERGM, ERNM, MRF
@@ -104,11 +104,7 @@ def _rebuild_logistic(saved: SavedFit) -> LogisticFit:
     from ernm.causal.logistic import Logistic, LogisticFit
 
     def part(name: str, group: str) -> Any:
-        own = {
-            key.removeprefix(f"{name}."): each
-            for key, each in saved.tables.items()
-            if key.startswith(f"{name}.")
-        }
+        own = under(saved.tables, f"{name}.")
         return _rebuild(saved.spec[name], own, saved.idata[group]) if name in saved.spec else None
 
     regression, ties = part("regression", "posterior"), part("ergm", "ergm_posterior")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bison_pymc.common.errors import ModelError
+from bison_pymc.common.arguments import whole_number
 from bison_pymc.common.limits import MAX_DRAWS, require_at_most, require_memory
 from bison_pymc.common.progress import progress_bar
 from ernm.chain import Seed
@@ -37,13 +37,6 @@ class Simulation:
     statistics: pd.DataFrame
     network: Network
     networks: list[Network]
-
-
-def whole_number(name: str, value: Any, least: int) -> int:
-    """Check a count, which may be written as 1e6."""
-    if not isinstance(value, int | float | np.integer) or not least <= value < 2**62 or value % 1:
-        raise ModelError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
 
 
 def simulate(

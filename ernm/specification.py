@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -19,9 +19,6 @@ from ernm.priors import JointPrior, PriorLike
 from ernm.taper import TaperLike, choose_tapered
 from ernm.terms import Context, Term, build_term
 from ernm.terms.base import check_size
-
-if TYPE_CHECKING:
-    pass
 
 MAX_OUTCOME_LEVELS = 50
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
-from bison_pymc.common.errors import ConvergenceWarning, ModelError
+from bison_pymc.common.errors import ConvergenceWarning, ModelError, warn
 from bison_pymc.common.limits import MAX_DRAWS, require_at_most
 
 DEFAULT_DRAWS = 1000
@@ -17,7 +15,6 @@ MAX_R_HAT = 1.01
 MIN_ESS = 400
 _MOST_DIAGNOSED = 100
 _BATCHES = 10
-_PACKAGES = tuple(str(Path(__file__).parents[2] / name) for name in ("bison_pymc", "ernm"))
 
 
 @dataclass(frozen=True)
@@ -60,7 +57,7 @@ class Convergence:
         """Issue a `ConvergenceWarning` that ends with the remedy, if any check failed."""
         if not self.ok:
             message = f"The fit has not converged: {'; '.join(self.problems)}. {remedy}"
-            warnings.warn(message, ConvergenceWarning, skip_file_prefixes=_PACKAGES)
+            warn(message, ConvergenceWarning)
 
 
 def diagnose(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,12 @@
 """The errors and warnings that both packages raise."""
 
+import os
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
+
+_PACKAGES = tuple(f"{Path(__file__).parents[2] / name}{os.sep}" for name in ("bison_pymc", "ernm"))
 
 
 class DataError(ValueError):
@@ -14,6 +19,11 @@ class ModelError(ValueError):
 
 class ConvergenceWarning(UserWarning):
     """Sampling ended before the draws could be trusted."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Issue a warning that points to the user's own line."""
+    warnings.warn(message, category, skip_file_prefixes=_PACKAGES)
 
 
 def listed(items: Iterable[object], most: int = 8) -> str:

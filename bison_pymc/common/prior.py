@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from bison_pymc.common.arguments import require_choice
 from bison_pymc.common.errors import ModelError, listed, unknown
 
 type Support = Literal["real", "positive", "unit", "bounded", "simplex"]
@@ -78,8 +79,7 @@ class Prior:
     parameters: dict[str, Any] = field(hash=False)
 
     def __init__(self, distribution: str, **parameters: Any) -> None:
-        if distribution not in _DISTRIBUTIONS:
-            raise ModelError(unknown("prior distribution", distribution, _DISTRIBUTIONS))
+        require_choice("prior distribution", distribution, _DISTRIBUTIONS)
         defaults = _DISTRIBUTIONS[distribution].parameters
         for name in parameters.keys() - defaults.keys():
             raise ModelError(unknown(f"parameter of {distribution}", name, defaults))
@@ -127,8 +127,7 @@ def choose_priors(defaults: Mapping[str, Prior], given: Mapping[str, Prior] | No
             f"priors must be a dict from names to Prior objects; the names: {listed(defaults, 40)}."
         )
     for name, prior in (given or {}).items():
-        if name not in defaults:
-            raise ModelError(unknown("prior", name, defaults))
+        require_choice("prior", name, defaults)
         if not isinstance(prior, Prior):
             raise ModelError(f"The prior for {name!r} must be a Prior, such as {defaults[name]!r}.")
         low, high = defaults[name].bounds

@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bison_pymc.common.arguments import whole_number
 from bison_pymc.common.errors import DataError, ModelError, listed
 from bison_pymc.common.progress import progress_bar
+from bison_pymc.common.storage import to_json
 
 type Work = Callable[[int], pd.DataFrame | Mapping[str, Any]]
 
@@ -63,11 +65,8 @@ def run_replicates(
     from joblib import Parallel, delayed
     from joblib.parallel import get_active_backend
 
-    for name, value, least in [("replicates", replicates, 1), ("seed", seed, 0), ("workers", workers, 1)]:
-        if (name, value) != ("workers", None) and not (
-            isinstance(value, int | np.integer) and value >= least
-        ):
-            raise ModelError(f"{name} must be a whole number, {least} or more; got {value!r}.")
+    replicates, seed = whole_number("replicates", replicates, 1), whole_number("seed", seed, 0)
+    workers = None if workers is None else whole_number("workers", workers, 1)
     folder = None if checkpoint is None else Path(checkpoint)
     results = {} if folder is None else _resume(folder, _identity(work, seed, settings), replicates)
     calls = [delayed(_run_one)(work, seed, index) for index in range(replicates) if index not in results]
@@ -102,19 +101,13 @@ def _run_one(work: Work, seed: int, index: int) -> tuple[int, str]:
         rows = [dict(result)]
     else:
         raise ModelError(f"A replicate must return a DataFrame or a dict, not {type(result).__name__}.")
-    return index, json.dumps(rows, default=_plain)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    raise ModelError(f"A study keeps only numbers, text and lists of them, not {type(value).__name__}.")
+    return index, to_json(rows)
 
 
 def _identity(work: Work, seed: int, settings: Mapping[str, Any] | None) -> dict[str, Any]:
     function = work.func if isinstance(work, partial) else work
     name = getattr(function, "__qualname__", type(function).__qualname__)
-    return json.loads(json.dumps({**(settings or {}), "function": name, "seed": seed}, default=_plain))
+    return json.loads(to_json({**(settings or {}), "function": name, "seed": seed}))
 
 
 def _resume(folder: Path, identity: dict[str, Any], replicates: int) -> dict[int, list[dict[str, Any]]]:

@@ -12,7 +12,7 @@ from uuid import uuid4
 import numpy as np
 import pandas as pd
 
-from bison_pymc.common.errors import DataError
+from bison_pymc.common.errors import DataError, ModelError
 from bison_pymc.common.limits import require_memory
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def save_fit(
     if target.is_dir() or not target.parent.is_dir():
         raise DataError(f"Cannot save to {str(path)!r}: give the name of a file in a folder that exists.")
     groups = {node.path: _storable(node.to_dataset(inherit=False)) for node in idata.subtree}
-    groups["/"].attrs.update({_VERSION: FORMAT_VERSION, _KIND: kind, _SPEC: _json(spec)})
+    groups["/"].attrs.update({_VERSION: FORMAT_VERSION, _KIND: kind, _SPEC: to_json(spec)})
     groups.update({f"/{_TABLE_PREFIX}{name}": _encode_table(table) for name, table in tables.items()})
     partial = target.with_name(f".{target.name}.{uuid4().hex[:8]}.partial")
     try:
@@ -102,6 +102,11 @@ def load_fit(path: str | os.PathLike[str]) -> SavedFit:
     return SavedFit(kind, spec, tables, xr.DataTree.from_dict(groups))
 
 
+def under[T](items: Mapping[str, T], prefix: str) -> dict[str, T]:
+    """Pick out one part's tables or groups, by the prefix that they were saved under."""
+    return {name.removeprefix(prefix): item for name, item in items.items() if name.startswith(prefix)}
+
+
 def _check_version(attrs: Mapping[Any, Any], source: Path) -> None:
     if _VERSION not in attrs:
         raise DataError(
@@ -114,11 +119,13 @@ def _check_version(attrs: Mapping[Any, Any], source: Path) -> None:
         )
 
 
-def _json(value: object) -> str:
+def to_json(value: object) -> str:
+    """Write JSON, in which NumPy values become numbers and lists."""
+
     def plain(item: object) -> object:
         if isinstance(item, np.ndarray | np.generic):
             return item.tolist()
-        raise TypeError(f"{type(item).__name__} cannot be saved as JSON")
+        raise ModelError(f"Only numbers, text and lists of them can be saved, not {type(item).__name__}.")
 
     return json.dumps(value, default=plain)
 
@@ -160,7 +167,7 @@ def _encode_table(table: pd.DataFrame) -> xr.Dataset:
         layout.append(entry)
     # The attrs that a user has put on a table are no reason to lose a fit.
     attrs = {name: value for name, value in table.attrs.items() if isinstance(value, str)}
-    header = _json({"rows": len(table), "columns": layout, "attrs": attrs})
+    header = to_json({"rows": len(table), "columns": layout, "attrs": attrs})
     return _storable(xr.Dataset(variables, attrs={"layout": header}))
 
 

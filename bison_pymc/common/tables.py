@@ -136,6 +136,19 @@ def numeric_column(table: pd.DataFrame, name: str, *, allow_missing: bool = Fals
     return values
 
 
+def amount_column(table: pd.DataFrame, name: str, *, whole: bool) -> np.ndarray:
+    """Read a column of counts or times, none of which may be missing or negative."""
+    values = numeric_column(table, name)
+    refuse_rows(table, values < 0, f"Column {name!r} must not be negative; correct those rows")
+    if whole:
+        # A count computed as rate × effort may miss its whole number by rounding alone.
+        fractional = np.abs(values - values.round()) > 1e-9 * np.maximum(values, 1)
+        refuse_rows(
+            table, fractional, f"Column {name!r} must hold whole numbers: counts, not rates or shares"
+        )
+    return values.round() if whole else values
+
+
 def typed_column(table: pd.DataFrame, name: str) -> pd.Series:
     """Read a column as floats if it holds numbers, and otherwise as text; missing values are NaN.
 

@@ -1,6 +1,5 @@
 """Bridge sampling on arrays (Meng and Wong 1996), with warp III (Meng and Schilling 2002)."""
 
-import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logsumexp
 
-from bison_pymc.common.errors import ConvergenceWarning, ModelError
+from bison_pymc.common.errors import ConvergenceWarning, ModelError, warn
 from bison_pymc.common.evidence import Evidence
 
 type LogDensity = Callable[[NDArray[np.float64]], NDArray[np.float64]]
@@ -131,11 +130,10 @@ def solve_bridge(at_posterior: NDArray[np.float64], at_proposal: NDArray[np.floa
     relative = [np.exp(terms - mean) for terms, mean in zip((to_posterior, to_proposal), means, strict=True)]
     error = np.sqrt(sum(terms.var() / _effective_size(terms) for terms in relative))
     if expit(at_proposal + log_odds - value).sum() < _LEAST_OVERLAP:
-        warnings.warn(
+        warn(
             "Bridge sampling's proposal hardly overlaps the posterior, so the evidence may be off by more "
             "than its stated error. Fit again with several times the draws, and pass warp=True.",
             ConvergenceWarning,
-            stacklevel=2,
         )
     return value, float(error)
 

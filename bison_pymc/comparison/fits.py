@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from bison_pymc.common.errors import ModelError, unknown
+from bison_pymc.common.arguments import require_choice, whole_number
+from bison_pymc.common.errors import ModelError
 from bison_pymc.common.evidence import Evidence, evidence_table
 from bison_pymc.comparison.evidence import edge_evidence
 from bison_pymc.comparison.leave_out import dyad_loo, observation_loo
@@ -82,8 +83,7 @@ def loo(
     fit = _underlying(fit)
     units: dict[str, Any] = _UNITS if isinstance(fit, EdgeFit) else {fit.model.LEVEL: regression_loo}
     default = next(iter(units))
-    if unit is not None and unit not in units:
-        raise ModelError(unknown("unit for this fit", unit, units))
+    require_choice("unit for this fit", unit, [None, *units])
     return units[default if unit is None else unit](fit, _draws_for(fit, draws, on_paths=400))
 
 
@@ -109,8 +109,7 @@ def compare(
         By evidence, `log_bayes_factor` against the best with its error, and each model's `probability` if
         all were equally likely beforehand. `plot_comparison` draws either.
     """
-    if method not in ("loo", "evidence"):
-        raise ModelError(unknown("method", method, ["loo", "evidence"]))
+    require_choice("method", method, ["loo", "evidence"])
     if not isinstance(fits, Mapping) or len(fits) < 2:
         raise ModelError('compare takes two or more fits by name, as in compare({"kin": a, "null": b}).')
     fits = {name: _underlying(fit) for name, fit in fits.items()}
@@ -142,9 +141,7 @@ def _draws_for(fit: EdgeFit | RegressionFit, draws: int | None, on_paths: int) -
     """Check the number of draws, or choose it: an integral over periods costs many times any other."""
     if draws is None:
         return on_paths if isinstance(fit, EdgeFit) and fit.dyads.periods else _DRAWS
-    if not isinstance(draws, int | np.integer) or draws < 100:
-        raise ModelError(f"draws must be a whole number of at least 100, not {draws!r}.")
-    return draws
+    return whole_number("draws", draws, 100)
 
 
 def _underlying(fit: Any) -> EdgeFit | RegressionFit:

@@ -11,6 +11,8 @@ from scipy import sparse
 from scipy.sparse.linalg import lsqr
 from scipy.special import logsumexp
 
+from bison_pymc.common.arguments import whole_number
+from bison_pymc.common.arrays import distinct
 from bison_pymc.common.errors import DataError, ModelError, listed
 from bison_pymc.common.ids import id_codes
 from bison_pymc.common.prior import Prior
@@ -20,7 +22,7 @@ from bison_pymc.common.tables import label_text
 from bison_pymc.comparison.permutation import Codes, Expectation, Floats, PreferenceRatio, Shuffler
 from bison_pymc.data.gatherings import Gatherings
 from bison_pymc.edges import BinaryModel, EdgeModel
-from bison_pymc.edges.rows import distinct
+from bison_pymc.edges.predictors import incidence
 from bison_pymc.formula import parse_formula
 
 PRIOR_CV = Prior("HalfNormal", sigma=1)
@@ -63,7 +65,7 @@ def _counted_from_gatherings(model: EdgeModel) -> bool:
     if not isinstance(model, BinaryModel) or dyads.directed or np.ptp(totals.effort[watched]) == 0:
         return False
     ends = (dyads.ends + len(dyads.nodes) * (np.arange(dyads.n_edges) // dyads.n_dyads))[:, watched]
-    design, sums = _indicators(ends), (totals.events + totals.effort)[watched]
+    design, sums = incidence(ends, ends.max() + 1), (totals.events + totals.effort)[watched]
     if watched.sum() < np.unique(ends).size + 3 or not totals.events.any():
         return False
     return bool(np.abs(design @ lsqr(design, sums, atol=1e-12, btol=1e-12)[0] - sums).max() < 1e-3)
@@ -79,9 +81,9 @@ def flock_test(
     progress: bool | None,
 ) -> FlockTest:
     """Weigh preferences against shuffled gatherings; or, where those are lost, against node effects."""
-    shuffles = _SHUFFLES if shuffles is None else shuffles
-    if not isinstance(shuffles, int | np.integer) or shuffles < 100:
-        raise ModelError(f"draws is the number of shuffles, and must be at least 100; got {shuffles!r}.")
+    shuffles = (
+        _SHUFFLES if shuffles is None else whole_number("draws, the number of shuffles,", shuffles, 100)
+    )
     totals, dyads = model.plan.totals, model.dyads
     events, effort = (amount.reshape(dyads.n_periods, -1).sum(axis=0) for amount in totals.amounts[:2])
     watched = np.flatnonzero(effort)
@@ -199,14 +201,10 @@ def _design(model: EdgeModel, watched: Codes, *, nodes: bool) -> sparse.csr_arra
     fixed = effects.matrix.reshape(dyads.n_periods, dyads.n_dyads, -1).mean(axis=0)[watched]
     fixed = (fixed - fixed.mean(axis=0)) / np.where(fixed.std(axis=0) > 0, fixed.std(axis=0), 1)
     blocks = [
-        _indicators(each.codes[:, watched]) for each in effects.random if each.dim not in ("node", "group")
+        incidence(each.codes[:, watched], len(each.levels))
+        for each in effects.random
+        if each.dim not in ("node", "group")
     ]
-    blocks += [_indicators(dyads.ends[:, watched])] if nodes else []
+    blocks += [incidence(dyads.ends[:, watched], len(dyads.nodes))] if nodes else []
     level = np.ones((watched.size, int(bool(blocks or effects.labels))))
     return sparse.hstack([sparse.csr_array(np.hstack([level, fixed])), *blocks], format="csr")
-
-
-def _indicators(codes: Codes) -> sparse.csr_array:
-    """Give each column of `codes` a row, with 1 for each of its levels."""
-    rows = np.tile(np.arange(codes.shape[1]), len(codes))
-    return sparse.csr_array((np.ones(codes.size), (rows, codes.ravel())))

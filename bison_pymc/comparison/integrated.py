@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logsumexp
 
+from bison_pymc.common.arrays import distinct, runs
 from bison_pymc.common.prior import Prior
 from bison_pymc.comparison import quadrature
 from bison_pymc.comparison.quadrature import Curve, Floats
@@ -18,7 +19,7 @@ from bison_pymc.edges.backend import NUMPY, Values, column
 from bison_pymc.edges.exact import log_edge_prior
 from bison_pymc.edges.marginal import MarginalTable, exposure_shift, marginal_table
 from bison_pymc.edges.plan import Plan
-from bison_pymc.edges.rows import Rows, distinct
+from bison_pymc.edges.rows import Rows
 
 type Indices = NDArray[np.intp]
 
@@ -66,9 +67,8 @@ class PairLikelihood:
     def batches(self, values: Values) -> Iterator[Floats]:
         """Yield (draw, pair) for one run of draws after another."""
         constants = self.plan.log_constants[self.pairs].sum(axis=1)
-        step = max(_VALUES_AT_ONCE // self.plan.n_edges, 1)
-        for start in range(0, max(map(len, values.values())), step):
-            some = {name: value[start : start + step] for name, value in values.items()}
+        for draws in runs(max(map(len, values.values())), _VALUES_AT_ONCE // self.plan.n_edges):
+            some = {name: value[draws] for name, value in values.items()}
             if self._table is None:
                 blocks = block_log_likelihood(self.plan, some, self._blocks, self.rng)
             else:
@@ -100,13 +100,14 @@ def block_log_likelihood(
     draws = max(map(len, values.values()), default=1)
     fixed = {name: np.broadcast_to(value, draws) for name, value in plan.fixed_values.items()}
     result = np.empty((draws, len(blocks)))
-    for chosen in _runs(np.bincount(plan.cells.edge, minlength=plan.n_edges)[blocks].clip(1).sum(axis=1)):
+    for chosen in _cache_sized(
+        np.bincount(plan.cells.edge, minlength=plan.n_edges)[blocks].clip(1).sum(axis=1)
+    ):
         part = _Blocks(plan, blocks[chosen], None if without is None else without[chosen])
-        step = max(_CELLS_AT_ONCE // part.size, 1)
-        for start in range(0, draws, step):
-            some = {name: value[start : start + step] for name, value in {**values, **fixed}.items()}
+        for run in runs(draws, _CELLS_AT_ONCE // part.size):
+            some = {name: value[run] for name, value in {**values, **fixed}.items()}
             with np.errstate(all="ignore"):
-                result[start : start + step, chosen] = part.integrate(some, rng)
+                result[run, chosen] = part.integrate(some, rng)
     return result
 
 
@@ -115,7 +116,7 @@ def log_prior_ratio(prior: Prior, mean: Floats | float, sd: Floats | float, omeg
     return log_edge_prior(prior, omega) + 0.5 * ((omega - mean) / sd) ** 2 + np.log(sd * np.sqrt(2 * np.pi))
 
 
-def _runs(sizes: Indices) -> Iterator[slice]:
+def _cache_sized(sizes: Indices) -> Iterator[slice]:
     """Split items into runs of about the size that stays in the processor's cache."""
     starts = np.flatnonzero(np.diff(sizes.cumsum() // _CELLS_AT_ONCE, prepend=-1))
     return map(slice, starts, [*starts[1:], len(sizes)])

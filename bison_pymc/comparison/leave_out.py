@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bison_pymc.common.arrays import distinct, spaced
 from bison_pymc.common.errors import ModelError
 from bison_pymc.common.limits import require_memory
 from bison_pymc.comparison.integrated import (
@@ -16,13 +17,12 @@ from bison_pymc.comparison.integrated import (
     correlated_edges,
     watched_pairs,
 )
-from bison_pymc.comparison.psis import loo_result, smooth, spaced_draws
+from bison_pymc.comparison.psis import loo_result, smooth
 from bison_pymc.comparison.quadrature import Floats
 from bison_pymc.edges.backend import NUMPY, Values
 from bison_pymc.edges.exact import ExactPosterior
 from bison_pymc.edges.likelihoods import RowLikelihood
 from bison_pymc.edges.plan import Plan
-from bison_pymc.edges.rows import distinct
 
 if TYPE_CHECKING:
     from arviz_stats.utils import ELPDData
@@ -36,7 +36,7 @@ _SAFE_SD = 0.4
 
 def dyad_loo(fit: EdgeFit, draws: int) -> ELPDData:
     """Leave out each pair of nodes, with both its directions and all its periods."""
-    chosen = spaced_draws(fit.chains * fit.draws, draws)
+    chosen = spaced(fit.chains * fit.draws, draws)
     labels = replace(fit.dyads, directed=False).labels()[watched_pairs(fit.model.plan)[:, 0]]
     return loo_result(_without_pairs(fit, chosen), chosen.size, "dyad", labels)
 
@@ -62,7 +62,7 @@ def observation_loo(fit: EdgeFit, draws: int) -> ELPDData:
             "One bout cannot be left out without changing its dyad's count of bouts. Use unit='dyad', or "
             "give totals for each session, with count=."
         )
-    chosen, order = spaced_draws(fit.chains * fit.draws, draws), np.argsort(plan.row_source)
+    chosen, order = spaced(fit.chains * fit.draws, draws), np.argsort(plan.row_source)
     one_each = watched_pairs(plan).shape == (len(plan.rows), 1)
     pointwise = _without_pairs(fit, chosen) if one_each else _without_rows(fit, chosen)
     return loo_result(pointwise[:, order], chosen.size, "observation", plan.row_source[order])

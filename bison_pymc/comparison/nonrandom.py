@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
-from bison_pymc.common.errors import ModelError, unknown
+from bison_pymc.common.arguments import require_choice
+from bison_pymc.common.errors import ModelError
 from bison_pymc.common.evidence import Evidence
 from bison_pymc.common.prior import Prior
 from bison_pymc.common.text import html_text
@@ -131,8 +132,7 @@ def nonrandom_test(
     fit, model = (model, model.model) if isinstance(model, EdgeFit) else (None, model)
     if not isinstance(model, EdgeModel):
         raise ModelError("nonrandom_test takes an edge model, such as a CountModel, or a fit of one.")
-    if beyond not in (None, "gregariousness"):
-        raise ModelError(unknown("value of beyond", beyond, ["gregariousness"]))
+    require_choice("value of beyond", beyond, [None, "gregariousness"])
     qualifier = ", beyond their gregariousness" if beyond else ""
     record = recorded_gatherings(model, gatherings)
     if record is not None:

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import gammaln
 
+from bison_pymc.common.arrays import distinct
 from bison_pymc.common.limits import require_memory
 from bison_pymc.data.gatherings import Gatherings
-from bison_pymc.edges.rows import distinct
 
 type Floats = NDArray[np.float64]
 type Codes = NDArray[np.integer]

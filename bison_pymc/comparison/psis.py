@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-import warnings
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logsumexp
 
-from bison_pymc.common.errors import ConvergenceWarning
+from bison_pymc.common.errors import ConvergenceWarning, warn
 
 if TYPE_CHECKING:
     from arviz_stats.utils import ELPDData
-
-
-def spaced_draws(total: int, wanted: int) -> NDArray[np.intp]:
-    """Choose draws evenly from the chains laid end to end, which leaves them close to independent."""
-    return np.linspace(0, total, min(total, wanted), endpoint=False).astype(np.intp)
 
 
 def smooth(log_likelihood: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -45,11 +38,10 @@ def loo_result(pointwise: NDArray[np.float64], draws: int, unit: str, labels: An
     elpd, within, k = pointwise
     good_k = min(1 - 1 / np.log10(draws), 0.7)
     if bad := int((k > good_k).sum()):
-        warnings.warn(
+        warn(
             f"Pareto k is above {good_k:.2f} for {bad:,} of {k.size:,} {unit}s, whose terms of the elpd are "
             "unreliable; pareto_k names them. Pass more draws=, or check whether the model suits them.",
             ConvergenceWarning,
-            skip_file_prefixes=(str(Path(__file__).parents[1]),),
         )
     return ELPDDataLOO(
         elpd=float(elpd.sum()),

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bison_pymc.common.errors import ModelError, listed
+from bison_pymc.common.errors import ModelError, listed, warn
 from bison_pymc.common.evidence import Evidence
 from bison_pymc.comparison.bridge import bridge_estimate
 
@@ -83,10 +82,9 @@ def _check_model(model: pm.Model, idata: xr.DataTree) -> None:
         if names := [rv.name for rv in model.free_RVs if applies(rv)]:
             raise ModelError(f"The variables {listed(names)} {problem}.")
     if ordered := [rv.name for rv in model.free_RVs if _is_ordered(model.rvs_to_transforms[rv])]:
-        warnings.warn(
+        warn(
             f"PyMC does not renormalise the prior of {listed(ordered)} when it orders them. For k values "
-            "with one prior, add log(k!) to the evidence.",
-            stacklevel=3,
+            "with one prior, add log(k!) to the evidence."
         )
 
 

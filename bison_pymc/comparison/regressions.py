@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import logsumexp
 
+from bison_pymc.common.arrays import spaced
 from bison_pymc.common.errors import ModelError
 from bison_pymc.common.evidence import Evidence
 from bison_pymc.comparison.bridge import Gaussian, solve_bridge, split_draws
 from bison_pymc.comparison.parameters import Bounded, Effects, Parameter, Space
-from bison_pymc.comparison.psis import loo_result, smooth, spaced_draws
+from bison_pymc.comparison.psis import loo_result, smooth
 from bison_pymc.comparison.quadrature import Floats
 from bison_pymc.edges.fit import EdgeFit
 from bison_pymc.regression.fit import RegressionFit, posterior_dataset
 from bison_pymc.regression.problem import Draws
-from bison_pymc.regression.propagation import metric_draws
+from bison_pymc.regression.propagation import row_metrics
 from bison_pymc.regression.sources import Run
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ def response_evidence(fit: RegressionFit, networks: dict[str, EdgeFit], seed: in
         space.draws[chosen], {label: each[chosen] for label, each in fit.metrics.items()}
     )
     shape = min((each.chains, each.draws) for each in networks.values())
-    at_proposal = log_ratio(proposal.draw(shape[0] * shape[1], rng), metric_draws(fit.model, networks, shape))
+    at_proposal = log_ratio(proposal.draw(shape[0] * shape[1], rng), row_metrics(fit.model, networks, shape))
     value, error = solve_bridge(at_posterior.reshape(fit.chains, -1), at_proposal.reshape(shape))
     approximate = ", approximate because the fit used a copula" * (fit.model.method == "copula")
     return Evidence(value, error, f"bridge sampling{approximate}")
@@ -78,12 +79,12 @@ def regression_loo(fit: RegressionFit, draws: int) -> ELPDData:
     """Leave out the response of each node, or of each network."""
     unit, labels, total = fit.model.LEVEL, list(fit.model.labels), fit.chains * fit.draws
     if fit.model.method in ("joint", "copula"):
-        chosen = spaced_draws(total, draws)
+        chosen = spaced(total, draws)
         return loo_result(
             smooth(fit.log_likelihood().to_numpy().reshape(total, -1)[chosen]), chosen.size, unit, labels
         )
     # Each draw of the network is a data set of its own. Some are cross-validated, and their scores averaged.
-    chosen = np.repeat(spaced_draws(total, 2 * draws // _DRAWS_A_NETWORK), _DRAWS_A_NETWORK)
+    chosen = np.repeat(spaced(total, 2 * draws // _DRAWS_A_NETWORK), _DRAWS_A_NETWORK)
     metrics = {label: each[chosen] for label, each in fit.metrics.items()}
     columns, run = fit.problem.terms.columns(metrics), Run(np.random.default_rng(0), None, 1, False)
     values = fit.model.on_each_draw([fit.response(chosen)], columns, chosen.size, run)

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from bison_pymc.common.arrays import runs
 from bison_pymc.common.errors import DataError, listed
 from bison_pymc.common.tables import refuse_rows, typed_column
 from bison_pymc.data.gatherings import Gatherings
@@ -180,9 +181,7 @@ class Associations:
         owner = sparse.csc_array((np.ones(tracks.size, np.int32), (tracks % size, np.arange(tracks.size))))
         owner.resize(size, tracks.size)
         together = np.zeros((size, size), np.int64)
-        step = max(_CELLS_AT_ONCE // size, 1)
-        for start in range(0, tracks.size, step):
-            some = slice(start, start + step)
+        for some in runs(tracks.size, _CELLS_AT_ONCE // size):
             met = (owner[:, some] @ (visits[some] @ members).sign()).tocoo()
             together[met.row, met.col] += met.data
         return together

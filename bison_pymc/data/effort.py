@@ -7,9 +7,16 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from bison_pymc.common.arguments import require_choice
 from bison_pymc.common.errors import DataError
 from bison_pymc.common.ids import id_codes
-from bison_pymc.common.tables import TableLike, numeric_column, read_table, refuse_rows, typed_column
+from bison_pymc.common.tables import (
+    TableLike,
+    amount_column,
+    read_table,
+    refuse_rows,
+    typed_column,
+)
 from bison_pymc.data.population import (
     Population,
     Roster,
@@ -18,7 +25,7 @@ from bison_pymc.data.population import (
     label_columns,
     split,
 )
-from bison_pymc.data.report import Report, as_names, check_choice
+from bison_pymc.data.report import Report, as_names
 
 
 class Effort:
@@ -37,7 +44,7 @@ class Effort:
         by: list[str],
         covariates: list[str],
     ) -> None:
-        check_choice("recorded", recorded, ["both", "actor", "receiver"])
+        require_choice("value of recorded=", recorded, ["both", "actor", "receiver"], DataError)
         self.population, self.report, self.recorded, self.by, self.scan = (
             population,
             report,
@@ -64,9 +71,10 @@ class Effort:
             table, self.node = table[self.node >= 0], self.node[self.node >= 0]
         self.table = table
         self.amount = (
-            numeric_column(table, effort) if isinstance(effort, str) else np.full(len(table), float(effort))
+            amount_column(table, effort, whole=False)
+            if isinstance(effort, str)
+            else np.full(len(table), float(effort))
         )
-        refuse_rows(table, self.amount < 0, f"Column {effort!r} must not be negative")
         self.time = population.times(table)
         self.covariates = {name: typed_column(table, name) for name in covariates if name not in by}
 

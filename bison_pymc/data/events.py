@@ -10,7 +10,13 @@ from numpy.typing import NDArray
 from bison_pymc.common.errors import DataError, listed, unknown
 from bison_pymc.common.ids import id_codes, natural_sorted
 from bison_pymc.common.sheets import name_key
-from bison_pymc.common.tables import TableLike, label_text, numeric_column, read_table, refuse_rows
+from bison_pymc.common.tables import (
+    TableLike,
+    amount_column,
+    label_text,
+    read_table,
+    refuse_rows,
+)
 from bison_pymc.data.effort import Effort
 from bison_pymc.data.population import Population, Roster, label_columns, split
 from bison_pymc.data.report import (
@@ -147,9 +153,9 @@ def from_events(
     if scan:
         watched.check_in_view(records, ends)
         records, ends = _once_a_scan(records, ends, [*by, scan], report)
-    values = {"events": _amounts(records, count, whole=True)}
+    values = {"events": amount_column(records, count, whole=True) if count else np.ones(len(records))}
     if duration:
-        values["duration"] = _amounts(records, duration, whole=False)
+        values["duration"] = amount_column(records, duration, whole=False)
     table = _tabulate(records, ends, values, watched, population, directed)
     report.attach(table, f"{counted(len(records), 'interaction')} became {counted(len(table), 'row')}.")
     if not bouts:
@@ -214,15 +220,6 @@ def _once_a_scan(
     if again.any():
         report.tell(f"Merged {counted(int(again.sum()), 'repeated row')} of a pair within a scan.")
     return records[~again], ends[:, ~again]
-
-
-def _amounts(records: pd.DataFrame, name: str | None, *, whole: bool) -> NDArray[np.float64]:
-    if name is None:
-        return np.ones(len(records))
-    values = numeric_column(records, name)
-    refuse_rows(records, values < 0, f"Column {name!r} must not be negative")
-    refuse_rows(records, whole & (values % 1 != 0), f"Column {name!r} must hold whole numbers")
-    return values
 
 
 def _groups_of(

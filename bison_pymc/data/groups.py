@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bison_pymc.common.arguments import require_choice
 from bison_pymc.common.errors import DataError, listed
 from bison_pymc.common.ids import id_codes, id_column, locate, natural_sorted
 from bison_pymc.common.matrices import with_row_labels
@@ -22,7 +23,7 @@ from bison_pymc.common.tables import (
 )
 from bison_pymc.data.association import Associations, Sightings
 from bison_pymc.data.population import Population, combination_codes
-from bison_pymc.data.report import Names, Report, as_names, check_choice, counted
+from bison_pymc.data.report import Names, Report, as_names, counted
 
 _GATHERING_NAMES = ("gathering", "group", "flock", "party", "event")
 _INDIVIDUAL_NAMES = ("individual", "animal", "bird", "name", "node")
@@ -76,7 +77,7 @@ def from_gbi(
     >>> dyads = from_gbi(datasets.southern_women())
     >>> BinaryModel("events", dyads, effort="effort").fit()
     """
-    check_choice("individuals", individuals, ["columns", "rows", None])
+    require_choice("value of individuals=", individuals, ["columns", "rows", None], DataError)
     report, by, covariates = Report(), as_names(by), as_names(covariates)
     population = Population(
         nodes, id="id", by=by, group=group, entry=entry, exit=exit, time=time, dayfirst=dayfirst,

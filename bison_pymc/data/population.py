@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bison_pymc.common.arguments import require_choice
+from bison_pymc.common.arrays import distinct
 from bison_pymc.common.errors import DataError, listed
 from bison_pymc.common.ids import check_case, id_codes, id_column, locate
 from bison_pymc.common.limits import MAX_NODES, require_at_most
 from bison_pymc.common.tables import TableLike, find_column, read_table, refuse_rows
-from bison_pymc.data.report import Report, check_carried, check_choice
+from bison_pymc.data.report import Report, check_carried
 from bison_pymc.data.times import DAY, read_times
 
 
@@ -73,7 +75,7 @@ class Population:
         dayfirst: bool | None,
         outsiders: str,
     ) -> None:
-        check_choice("outsiders", outsiders, ["error", "drop"])
+        require_choice("value of outsiders=", outsiders, ["error", "drop"], DataError)
         check_carried([*by, *filter(None, [group])])
         named = [name for name in (group, entry, exit) if name]
         if nodes is None and named:
@@ -198,11 +200,7 @@ def split(table: pd.DataFrame, names: Sequence[str]) -> list[tuple[dict[str, obj
 
 def combination_codes(table: pd.DataFrame, names: Sequence[str]) -> NDArray[np.intp]:
     """Code the combinations of values in these columns, in natural order."""
-    codes = np.zeros(len(table), np.intp)
-    for name in names:
-        column, labels = id_codes(table, name)
-        codes = pd.factorize(codes * len(labels) + column, sort=True)[0]
-    return codes
+    return distinct([np.zeros(len(table), np.intp), *(id_codes(table, name)[0] for name in names)])[0]
 
 
 def label_columns(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:

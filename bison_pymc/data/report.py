@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bison_pymc.common.errors import DataError, listed, unknown
+from bison_pymc.common.errors import DataError, listed
 from bison_pymc.common.limits import MAX_ROWS, require_at_most, require_memory
 from bison_pymc.common.tables import label_text
 
@@ -42,12 +42,6 @@ def as_names(names: Names) -> list[str]:
 def counted(count: int, noun: str) -> str:
     """Word a count with its noun."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def check_choice(name: str, value: object, choices: Iterable[object]) -> None:
-    """Refuse an option's value unless it is among the choices."""
-    if value not in list(choices):
-        raise DataError(unknown(f"value of {name}=", value, choices))
 
 
 def check_carried(names: Iterable[str], also: Iterable[str] = ()) -> None:

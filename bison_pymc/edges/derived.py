@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from bison_pymc.common.arrays import spaced
 from bison_pymc.common.errors import DataError, ModelError, unknown
 from bison_pymc.common.summaries import summarize
 from bison_pymc.common.tables import label_text, typed_column
@@ -66,7 +67,7 @@ def tie_evidence(fit: EdgeFit) -> pd.DataFrame:
     plan = fit.model.plan
     if plan.structure.n_components != 2:
         raise ModelError("Evidence of a tie needs two kinds of bond; fit the model with edges=bp.Mixture(2).")
-    chosen = np.linspace(0, fit.chains * fit.draws - 1, _EVIDENCE_DRAWS).astype(int)
+    chosen = spaced(fit.chains * fit.draws, _EVIDENCE_DRAWS)
     # Posterior odds would lose the tails, which decide whether the data overrule the network model.
     scores = np.linspace(-6, 6, 97)
     log_prior = -(scores[:, None] ** 2) / 2

@@ -7,6 +7,7 @@ from itertools import product
 
 import numpy as np
 
+from bison_pymc.common.arrays import runs
 from bison_pymc.common.summaries import SUMMARY_COLUMNS, describe
 from bison_pymc.common.threads import map_threads
 from bison_pymc.edges.backend import NUMPY, Values
@@ -57,13 +58,11 @@ class TiledDraws:
 
     def by_draws(self) -> list[slice]:
         """Split the draws into blocks of a bounded size."""
-        return _runs(
-            slice(0, self.shape[0]), TILE_DRAWS * max(1, _BLOCK_SIZE // (TILE_DRAWS * self.shape[1]))
-        )
+        return runs(self.shape[0], TILE_DRAWS * max(1, _BLOCK_SIZE // (TILE_DRAWS * self.shape[1])))
 
     def by_edges(self) -> list[slice]:
         """Split the edges into blocks of a bounded size."""
-        return _runs(slice(0, self.shape[1]), TILE_EDGES)
+        return runs(self.shape[1], TILE_EDGES)
 
     def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield runs of draws, with all their edges."""
@@ -103,13 +102,11 @@ class TiledDraws:
             values = self.make(rows, columns, rng)
             out[top : top + values.shape[0], left : left + values.shape[1]] = values
 
-        tiles = list(product(_runs(draws, TILE_DRAWS), _runs(edges, TILE_EDGES)))
+        tiles = list(
+            product(runs(draws.stop, TILE_DRAWS, draws.start), runs(edges.stop, TILE_EDGES, edges.start))
+        )
         map_threads(fill, tiles)
         return out
-
-
-def _runs(span: slice, length: int) -> list[slice]:
-    return [slice(start, min(start + length, span.stop)) for start in range(span.start, span.stop, length)]
 
 
 def given_values(plan: Plan, values: Values, make: Callable[..., np.ndarray]) -> TileMaker:

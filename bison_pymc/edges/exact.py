@@ -9,13 +9,14 @@ import numpy as np
 from numba import njit
 from scipy.special import betaln, ndtr, ndtri
 
+from bison_pymc.common.arrays import distinct, runs
 from bison_pymc.common.limits import require_memory
 from bison_pymc.common.prior import Prior
 from bison_pymc.common.summaries import summary_probabilities
 from bison_pymc.common.threads import map_threads
 from bison_pymc.edges.backend import NUMPY
 from bison_pymc.edges.plan import Plan
-from bison_pymc.edges.rows import Rows, distinct
+from bison_pymc.edges.rows import Rows
 
 _SCORES = np.linspace(-6, 6, 129)
 # Equally likely cells of the normal distribution, and where each lies among the scores.
@@ -56,8 +57,7 @@ class ExactPosterior:
         self.moments = {"link": np.empty((count, 2)), "weight": np.empty((count, 2))}
         self._log_mass = np.empty(count)
         self._points = int(np.clip(80_000 // count, 128, 1024))
-        step = _POINTS_A_TASK // self._points
-        map_threads(self._integrate, [slice(k, k + step) for k in range(0, count, step)])
+        map_threads(self._integrate, runs(count, _POINTS_A_TASK // self._points))
         self.log_evidence = self._log_mass[self.pattern] + plan.log_constants
 
     def describe(self, scale: str, prob: float) -> np.ndarray:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bison_pymc.common.arrays import distinct, runs
 from bison_pymc.common.threads import map_threads
 from bison_pymc.edges import kernels
 from bison_pymc.edges.backend import NUMPY, Array, Backend, Values
 from bison_pymc.edges.plan import Plan
-from bison_pymc.edges.rows import distinct
 
 _MOST_NODES = 12_000_000
 _NODES_A_TASK = 100_000
@@ -82,7 +82,6 @@ def marginal_table(plan: Plan) -> MarginalTable:
         grid = np.broadcast_arrays(y[part, None, None], n[part, None, None], means, variances[:, None])
         table[part] = kernels.integrate(logit, *(axis.flatten() for axis in grid)).reshape(table[part].shape)
 
-    step = max(1, _NODES_A_TASK // (len(nodes) * len(means)))
-    map_threads(fill, [slice(k, min(k + step, len(table))) for k in range(0, len(table), step)])
+    map_threads(fill, runs(len(table), _NODES_A_TASK // (len(nodes) * len(means))))
     patterns = np.column_stack([y, n, sizes[commonest]]).ravel()
     return MarginalTable(table, np.r_[logit, means[0], mean_step, sd_scale, nodes[0], patterns], order)

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 import numpy as np
 import pandas as pd
 
-from bison_pymc.common.errors import DataError, ModelError, unknown
+from bison_pymc.common.arguments import require_choice
+from bison_pymc.common.errors import DataError, ModelError
 from bison_pymc.common.prior import Prior
-from bison_pymc.common.tables import read_table, refuse_rows
+from bison_pymc.common.tables import amount_column, read_table, refuse_rows
 from bison_pymc.common.text import html_text
 from bison_pymc.design import has_column
 from bison_pymc.edges import records
@@ -20,7 +21,6 @@ from bison_pymc.edges.describe import describe_model
 from bison_pymc.edges.dyads import Dyads, index_rows
 from bison_pymc.edges.likelihoods import Likelihood, Link
 from bison_pymc.edges.plan import Plan, make_plan
-from bison_pymc.edges.records import amount_column
 from bison_pymc.edges.rows import Rows
 from bison_pymc.edges.structures import STRUCTURES, EdgeStructure, Hierarchical, structure_from_dict
 
@@ -225,9 +225,9 @@ class EdgeModel(ABC):
         seed : int, optional
             Seed of the simulation.
         """
-        from bison_pymc.edges.predictive import simulate_study
+        from bison_pymc.edges.predictive import simulate_from
 
-        return simulate_study(self, parameters or {}, seed)
+        return simulate_from(self, parameters or {}, seed)
 
     def to_saved(self) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
         """Return the specification as JSON-ready data, and the tables. Every prior is spelled out."""
@@ -272,8 +272,7 @@ class EdgeModel(ABC):
                 f'dyad must name two columns, as in dyad=("actor", "receiver"); got {self.dyad!r}.'
             )
         for name, choices in _CHOICES.items():
-            if getattr(self, name) not in choices:
-                raise ModelError(unknown(f"value of {name}", getattr(self, name), filter(None, choices)))
+            require_choice(f"value of {name}", getattr(self, name), choices)
         if self.directed and self.mirrored:
             raise ModelError("mirrored applies to undirected data; leave it out, or pass directed=False.")
         if self.group is not None and self.group == self.edges.period_column:

@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from bison_pymc.common.errors import DataError, ModelError
-from bison_pymc.common.tables import TableLike, read_table, refuse_rows
+from bison_pymc.common.tables import TableLike, amount_column, read_table, refuse_rows
 from bison_pymc.design import has_column
 from bison_pymc.edges import records
 from bison_pymc.edges.likelihoods import LIKELIHOODS, Likelihood
 from bison_pymc.edges.models import EdgeModel
-from bison_pymc.edges.records import amount_column
 from bison_pymc.edges.rows import Rows
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

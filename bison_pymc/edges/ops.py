@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import pytensor.tensor as pt
-from pytensor.gradient import DisconnectedType, disconnected_type
+from pytensor.gradient import disconnected_type
 
 from bison_pymc.edges import kernels, paths
-from bison_pymc.kernel_op import KernelOp
+from bison_pymc.kernel_op import KernelOp, dense_cotangents
 
 
 class MarginalLikelihood(KernelOp):
@@ -39,11 +38,7 @@ class Unstandardise(KernelOp):
 
     def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
         """Run the fused backward pass."""
-        given = [
-            pt.zeros_like(output) if isinstance(cotangent.type, DisconnectedType) else cotangent
-            for output, cotangent in zip(outputs, cotangents, strict=True)
-        ]
-        return _UnstandardisePullback()(*inputs, outputs[0], *given)
+        return _UnstandardisePullback()(*inputs, outputs[0], *dense_cotangents(outputs, cotangents))
 
 
 class _UnstandardisePullback(KernelOp):

@@ -212,7 +212,7 @@ def _stack(plan: Plan) -> tuple[list[_Block], Any, Any]:
         parts.append(("intercept", plan.edge_effects, None, np.ones((plan.n_edges, 1))))
     parts += [(each.variable, each, None, each.matrix) for each in predictors if each.labels]
     parts += [
-        (effect.variable, each, effect, _incidence(effect)) for each in predictors for effect in each.random
+        (effect.variable, each, effect, effect.incidence()) for each in predictors for effect in each.random
     ]
     stops = np.cumsum([0, *(matrix.shape[1] for *_, matrix in parts)])
     blocks = [_Block(name, slice(*stops[k : k + 2]), effect) for k, (name, _, effect, _) in enumerate(parts)]
@@ -225,13 +225,6 @@ def _stack(plan: Plan) -> tuple[list[_Block], Any, Any]:
     return blocks, design(plan.edge_effects), design(plan.observation_effects)
 
 
-def _incidence(effect: RandomEffect) -> Any:
-    members, height = effect.codes.shape
-    values = np.ones(height) if effect.slope is None else effect.slope
-    places = np.tile(np.arange(height), members), effect.codes.ravel()
-    return sparse.csr_array((np.tile(values, members), places), shape=(height, len(effect.levels)))
-
-
 def _gram(design: Any, weights: np.ndarray) -> Any:
     return design.T @ (sparse.diags_array(weights) @ design)
 
@@ -242,7 +235,7 @@ def _sites(
     """Condition each random effect on the earlier effects, with the later ones integrated out."""
     sites = {}
     for effect in plan.observation_effects.random if not plan.likelihood.additive else ():
-        sharpness = _gram(_incidence(effect), plan.cells.extra["ended"]).diagonal() / 2
+        sharpness = _gram(effect.incidence(), plan.cells.extra["ended"]).diagonal() / 2
         sites[effect.name] = EffectSite(None, sharpness, np.zeros_like(sharpness), {})
     small = []
     for block in blocks:

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bison_pymc.common.arrays import distinct
 from bison_pymc.common.errors import ModelError, listed
 from bison_pymc.common.prior import Prior, choose_priors
 from bison_pymc.edges.backend import NUMPY, Array, Backend, Values, column
 from bison_pymc.edges.dyads import Dyads
 from bison_pymc.edges.likelihoods import Bouts, Likelihood
 from bison_pymc.edges.predictors import Predictor, RandomEffect
-from bison_pymc.edges.rows import Rows, distinct
+from bison_pymc.edges.rows import Rows
 from bison_pymc.edges.structures import LINK_SD, EdgeStructure, Independent
 
 if TYPE_CHECKING:

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bison_pymc.common.arguments import require_choice
+from bison_pymc.common.arrays import spaced
 from bison_pymc.common.convergence import check_run_length
-from bison_pymc.common.errors import ModelError, unknown
+from bison_pymc.common.errors import ModelError
 from bison_pymc.common.limits import require_memory
 from bison_pymc.common.summaries import summarize
 from bison_pymc.edges.backend import NUMPY, Values
@@ -100,8 +102,7 @@ def draw_parameters(plan: Plan, given: Mapping[str, Any], rng: np.random.Generat
     drawn = {name: np.asarray(prior.to_scipy().rvs(random_state=rng)) for name, prior in priors.items()}
     drawn |= {name: np.ravel(value) for name, value in drawn.items() if name.startswith("bond_")}
     for name, value in given.items():
-        if name not in priors:
-            raise ModelError(unknown("parameter", name, priors))
+        require_choice("parameter", name, priors)
         low, high = (
             priors[name].bounds
             if priors[name].support != "bounded" or "recipro" in name
@@ -158,7 +159,7 @@ def draw_rows(plan: Plan, omega: np.ndarray, values: Values, rng: np.random.Gene
     )
 
 
-def simulate_study(model: EdgeModel, given: Mapping[str, Any], seed: int | None) -> Simulation:
+def simulate_from(model: EdgeModel, given: Mapping[str, Any], seed: int | None) -> Simulation:
     """Draw parameters, edges and observations."""
     plan, rng = model.plan, np.random.default_rng(seed)
     values = draw_parameters(plan, given, rng)
@@ -181,7 +182,7 @@ def prior_predictive(model: EdgeModel, draws: int, seed: int | None) -> Predicti
 def posterior_predictive(fit: EdgeFit, draws: int, seed: int | None) -> Predictive:
     """Simulate totals from evenly spaced posterior draws."""
     _check_size(fit.model.plan, draws)
-    chosen = np.linspace(0, fit.chains * fit.draws - 1, draws).astype(int)
+    chosen = spaced(fit.chains * fit.draws, draws, repeat=True)
     parameters = ({name: value[draw] for name, value in fit.values.items()} for draw in chosen)
     states = zip(fit.take(chosen, "link"), parameters, strict=True)
     return _predict(fit.model.plan, states, np.random.default_rng(seed), "posterior")

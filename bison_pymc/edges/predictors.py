@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from bison_pymc.common.arrays import covariate_span
 from bison_pymc.common.prior import Prior
 from bison_pymc.design import Design
 from bison_pymc.edges.backend import Array, Backend, Values, column
@@ -43,11 +45,19 @@ class RandomEffect:
         """The name of their standard deviation."""
         return f"{self.name}_sd"
 
+    @property
+    def slope_size(self) -> float:
+        """The typical size of what the effects multiply."""
+        return 1.0 if self.slope is None else float(np.sqrt(np.mean(self.slope**2))) or 1.0
+
+    def incidence(self) -> Any:
+        """Return the sparse (row, level) matrix that takes the effects to the rows."""
+        return incidence(self.codes, len(self.levels), self.slope)
+
     def priors(self) -> dict[str, Prior]:
         """Return default priors, in the unit of the slope's covariate."""
-        size = 1.0 if self.slope is None else float(np.sqrt(np.mean(self.slope**2))) or 1.0
         correlation = {"node_reciprocity": CORRELATION_PRIOR} if self.partner else {}
-        return {self.sd: Prior("HalfNormal", sigma=1 / size)} | correlation
+        return {self.sd: Prior("HalfNormal", sigma=1 / self.slope_size)} | correlation
 
     def conditional(self, xp: Backend, values: Values) -> tuple[Array | None, Array]:
         """Return the effects' prior mean (None for 0) and sd, given the partner's effects."""
@@ -118,11 +128,8 @@ class Predictor:
 
     def priors(self) -> list[tuple[str, Prior]]:
         """Return default priors, scaled so that a covariate's unit does not matter."""
-        spans = [np.ptp(x) if np.isin(x, (x.min(), x.max())).all() else 2 * x.std() for x in self.matrix.T]
-        fixed = [
-            (label, Prior("Normal", mu=0, sigma=LINK_SD / span))
-            for label, span in zip(self.labels, spans, strict=True)
-        ]
+        spans = zip(self.labels, map(covariate_span, self.matrix.T), strict=True)
+        fixed = [(label, Prior("Normal", mu=0, sigma=LINK_SD / span)) for label, span in spans]
         return fixed + [item for effect in self.random for item in effect.priors().items()]
 
     def fixed(self, xp: Backend, values: Values) -> Array:
@@ -143,3 +150,12 @@ class Predictor:
     def take(self, rows: np.ndarray | slice) -> Predictor:
         """Select rows."""
         return replace(self, matrix=self.matrix[rows], random=tuple(each.take(rows) for each in self.random))
+
+
+def incidence(codes: np.ndarray, n_levels: int, values: np.ndarray | None = None) -> Any:
+    """Give each column of `codes` a sparse row, with its value (by default 1) at each of its levels."""
+    from scipy.sparse import csr_array
+
+    members, height = codes.shape
+    cells = np.tile(np.ones(height) if values is None else values, members)
+    return csr_array((cells, (np.tile(np.arange(height), members), codes.ravel())), shape=(height, n_levels))

@@ -8,28 +8,16 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from bison_pymc.common.arrays import distinct
 from bison_pymc.common.errors import DataError, ModelError
 from bison_pymc.common.ids import align_nodes, id_column
-from bison_pymc.common.tables import find_column, numeric_column, refuse_rows
+from bison_pymc.common.tables import find_column, refuse_rows
 from bison_pymc.design import PAIR_FUNCTIONS, build_design, has_column
 from bison_pymc.edges.dyads import Dyads
 from bison_pymc.edges.predictors import Predictor, RandomEffect
-from bison_pymc.edges.rows import Rows, distinct
+from bison_pymc.edges.rows import Rows
 from bison_pymc.edges.structures import EdgeStructure
 from bison_pymc.formula import Factor, Formula, parse_formula
-
-
-def amount_column(table: pd.DataFrame, name: str, *, whole: bool) -> np.ndarray:
-    """Read a column of counts or times, none of which may be missing or negative."""
-    values = numeric_column(table, name)
-    refuse_rows(table, values < 0, f"Column {name!r} must not be negative; correct those rows")
-    if whole:
-        # A count computed as rate × effort may miss its whole number by rounding alone.
-        fractional = np.abs(values - values.round()) > 1e-9 * np.maximum(values, 1)
-        refuse_rows(
-            table, fractional, f"Column {name!r} must hold whole numbers: counts, not rates or shares"
-        )
-    return values.round() if whole else values
 
 
 def unmirrored(

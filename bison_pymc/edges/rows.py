@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pandas as pd
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,14 +50,3 @@ class Rows:
     def by_edge(self) -> Rows:
         """Return one row of totals for every edge, watched or not."""
         return replace(self.merged(self.edge, self.n_edges), edge=np.arange(self.n_edges))
-
-
-def distinct(columns: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Rank the distinct combinations of some columns; return each row's rank, and a row of each rank."""
-    ranks: np.ndarray = np.zeros(1, dtype=np.intp)
-    for values in columns:
-        codes, levels = pd.factorize(values, sort=True)
-        ranks, _ = pd.factorize(ranks * len(levels) + codes, sort=True)
-    example = np.empty(ranks.max(initial=-1) + 1, dtype=np.intp)
-    example[ranks] = np.arange(len(ranks))
-    return ranks, example

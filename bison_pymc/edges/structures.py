@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from bison_pymc.common.errors import ModelError, unknown
+from bison_pymc.common.arguments import require_choice
+from bison_pymc.common.errors import ModelError
 from bison_pymc.common.prior import Prior
 from bison_pymc.edges.backend import Array, Backend, Values, column
 
@@ -255,9 +256,8 @@ STRUCTURES: dict[str, type[EdgeStructure]] = {
 def structure_from_dict(data: dict[str, Any]) -> EdgeStructure:
     """Make a structure again from its `to_dict`."""
     settings = {key: Prior(**value) if isinstance(value, dict) else value for key, value in data.items()}
-    name = settings.pop("name")
-    if name not in STRUCTURES:
-        raise ModelError(unknown("edge structure", name, STRUCTURES))
+    name = str(settings.pop("name"))
+    require_choice("edge structure", name, STRUCTURES)
     return STRUCTURES[name](**settings)
 
 

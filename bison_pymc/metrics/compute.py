@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from bison_pymc.common.arrays import runs
 from bison_pymc.common.errors import DataError, ModelError
 from bison_pymc.common.limits import require_memory
 from bison_pymc.common.progress import progress_bar
 from bison_pymc.common.threads import map_threads
 from bison_pymc.metrics.graph import Graph, array_primitives, trait_columns
-from bison_pymc.metrics.layout import Network, check_measure, read_trait, split_networks, unit_table
+from bison_pymc.metrics.layout import Slots, check_measure, read_trait, split_networks, unit_table
 from bison_pymc.metrics.table import Level, Measure, Metric, find_measure, make_measure
 
 if TYPE_CHECKING:
@@ -156,8 +157,10 @@ def measure_draws(fit: EdgeFit, measure: Measure, progress: bool | None = None) 
     with progress_bar(measure.name, total, progress) as bar, threadpool_limits(1):
         for rows, block in fit.blocks(scale=_scale(measure)):
             work = partial(_on_networks, measure, networks, fit.dyads.directed, trait)
-            step = max(1, _CHUNKS_A_TASK * _CHUNK_CELLS // (2 * block.shape[1]))
-            tasks = [block[start : start + step] for start in range(0, len(block), step)]
+            tasks = [
+                block[part]
+                for part in runs(len(block), _CHUNKS_A_TASK * _CHUNK_CELLS // (2 * block.shape[1]))
+            ]
             results = np.concatenate(map_threads(work, tasks, cores))
             if results.shape[1] != units:
                 raise ModelError(f"{measure.name} must return one value for each {measure.metric.level}.")
@@ -172,7 +175,7 @@ def measure_draws(fit: EdgeFit, measure: Measure, progress: bool | None = None) 
 
 
 def _on_networks(
-    measure: Measure, networks: list[Network], directed: bool, trait: np.ndarray | None, weights: np.ndarray
+    measure: Measure, networks: list[Slots], directed: bool, trait: np.ndarray | None, weights: np.ndarray
 ) -> np.ndarray:
     """Compute a metric on (draw, edge) weights, in chunks whose matrices stay in the processor's cache."""
     from bison_pymc.metrics.kernels import gather
@@ -183,10 +186,11 @@ def _on_networks(
         options: dict[str, Any] = {} if trait is None else {"trait": trait[network.nodes]}
         if isinstance(measure.metric.function, _UserFunction):
             options = {"nodes": network.nodes}
-        possible, step = 1.0 * (network.slots >= 0)[None], max(1, _CHUNK_CELLS // network.slots.size)
-        chunks = (
-            gather(weights[start : start + step], network.slots) for start in range(0, len(weights), step)
+        possible, parts = (
+            1.0 * (network.slots >= 0)[None],
+            runs(len(weights), _CHUNK_CELLS // network.slots.size),
         )
+        chunks = (gather(weights[part], network.slots) for part in parts)
         columns.append(np.concatenate([measure(Graph(w, possible, directed, do), **options) for w in chunks]))
     return np.column_stack(columns)
 

@@ -17,18 +17,18 @@ from bison_pymc.metrics.table import Level, Measure
 
 if TYPE_CHECKING:
     from bison_pymc.edges.dyads import Dyads
-    from bison_pymc.edges.model import EdgeModel
+    from bison_pymc.edges.models import EdgeModel
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
-    """One network: its rows among the nodes, and the position among the edges of each pair (or -1)."""
+class Slots:
+    """Where one network lies: its rows among the nodes, and the position among the edges of each pair (or -1)."""
 
     nodes: slice
     slots: np.ndarray
 
 
-def split_networks(dyads: Dyads, level: Level) -> list[Network]:
+def split_networks(dyads: Dyads, level: Level) -> list[Slots]:
     """List the networks on which a metric is computed, period by period.
 
     Parts that no pair joins count separately for a metric of nodes, even if no groups were declared.
@@ -42,7 +42,7 @@ def split_networks(dyads: Dyads, level: Level) -> list[Network]:
             first, second = dyads.first[pairs] - nodes.start, dyads.second[pairs] - nodes.start
             slots = slot_matrix(first, second, nodes.stop - nodes.start, dyads.directed)
             slots[slots >= 0] += start + pairs.start
-            networks.append(Network(nodes, slots))
+            networks.append(Slots(nodes, slots))
     return networks
 
 

@@ -20,7 +20,7 @@ from pytensor.gradient import DisconnectedType
 from pytensor.tensor import TensorVariable
 
 from bison_pymc.common.errors import ModelError
-from bison_pymc.kernel_op import KernelOp
+from bison_pymc.kernel_op import KernelOp, dense_cotangents
 from bison_pymc.metrics import kernels
 from bison_pymc.metrics.graph import Graph, Primitives, slot_matrix, trait_columns
 from bison_pymc.metrics.table import find_measure
@@ -42,11 +42,10 @@ class Perron(KernelOp):
 
     def pullback(self, inputs: _Tensors, outputs: _Tensors, cotangents: _Tensors) -> list[TensorVariable]:
         """Differentiate the eigenvalue equation implicitly."""
-        filled = [
-            pt.zeros_like(output) if isinstance(cotangent.type, DisconnectedType) else cotangent
-            for output, cotangent in zip(outputs, cotangents, strict=True)
+        return [
+            _PerronPullback()(inputs[0], *outputs, *dense_cotangents(outputs, cotangents)),
+            DisconnectedType()(),
         ]
-        return [_PerronPullback()(inputs[0], *outputs, *filled), DisconnectedType()()]
 
 
 class _PerronPullback(KernelOp):

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from bison_pymc.common.arguments import require_choice
 from bison_pymc.common.errors import ModelError, unknown
 from bison_pymc.metrics.graph import Graph
 
@@ -258,8 +259,7 @@ def find_measure(name: str, **options: Any) -> Measure:
     own = list(inspect.signature(metric.function).parameters.values())[1:]
     allowed = [parameter.name for parameter in own] + ["threshold", "bond"] + ["mode"] * bool(metric.mode)
     for option in options:
-        if option not in allowed:
-            raise ModelError(unknown(f"option of {base}", option, allowed))
+        require_choice(f"option of {base}", option, allowed)
     for parameter in own:
         if parameter.default is parameter.empty and parameter.name not in options:
             raise ModelError(f"{base} needs the option {parameter.name}=.")

@@ -76,9 +76,3 @@ def trait(fit: EdgeFit, name: str) -> pd.Series:
     if fit.model.traits is None:
         raise ModelError(f"To use the trait {name!r}, give the model a table of traits in nodes=.")
     return typed_column(fit.model.traits, find_column(fit.model.traits, name, what="node table"))
-
-
-def check_count(name: str, value: int | None) -> None:
-    """Refuse a number of things to show unless it is a positive whole number."""
-    if value is not None and (not isinstance(value, int | np.integer) or value < 1):
-        raise ModelError(f"{name} must be a positive whole number, not {value!r}.")

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from bison_pymc.common.errors import ModelError, unknown
+from bison_pymc.common.arguments import require_choice, whole_number
+from bison_pymc.common.errors import ModelError
+from bison_pymc.common.summaries import SUMMARY_COLUMNS
 from bison_pymc.common.text import plot_text
 from bison_pymc.plots.canvas import (
     BLUE,
@@ -16,7 +18,6 @@ from bison_pymc.plots.canvas import (
     ORANGE,
     Choice,
     axes_or_new,
-    check_count,
     chosen_edges,
     chosen_groups,
     chosen_periods,
@@ -62,7 +63,7 @@ def plot_edges(
     group, period
         One or several to show; by default all.
     """
-    check_count("most", most)
+    most = None if most is None else whole_number("most", most, 1)
     chosen, dyads = chosen_edges(fit, group, period), fit.dyads
     edges = fit.edges(scale=scale, prob=prob)
     order = chosen[np.argsort(-edges["median"].to_numpy()[chosen], kind="stable")][:most]
@@ -125,8 +126,7 @@ def plot_matrix(
     """
     from matplotlib import colormaps
 
-    if statistic not in (choices := ("mean", "median", "sd", "lower", "upper")):
-        raise ModelError(unknown("statistic", statistic, choices))
+    require_choice("statistic", statistic, SUMMARY_COLUMNS)
     groups, periods, dyads = chosen_groups(fit, group), chosen_periods(fit, period), fit.dyads
     if period is not None and len(periods) > 1:
         raise ModelError("A heat map shows one period. Draw one for each, with ax=.")

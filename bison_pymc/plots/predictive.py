@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from bison_pymc.common.errors import ModelError, unknown
+from bison_pymc.common.arguments import require_choice
+from bison_pymc.common.summaries import summary_probabilities
 from bison_pymc.plots.canvas import BLUE, INK, ORANGE, axes_or_new
 
 if TYPE_CHECKING:
@@ -38,12 +39,10 @@ def plot_predictive(
     prob
         The probability within the band or the intervals.
     """
-    if kind not in _KINDS:
-        raise ModelError(unknown("kind of plot", kind, _KINDS))
-    if not 0 < prob < 1:
-        raise ModelError(f"prob must lie between 0 and 1, such as 0.95; got {prob!r}.")
+    require_choice("kind of plot", kind, _KINDS)
+    levels = np.sort(summary_probabilities(prob)).tolist()
     ax = axes_or_new(ax, 6, 4)
-    _KINDS[kind](ax, predictive, [(1 - prob) / 2, 0.5, (1 + prob) / 2], f"simulated, {100 * prob:g}%")
+    _KINDS[kind](ax, predictive, levels, f"simulated, {100 * prob:g}%")
     ax.set_title(f"{predictive.label.capitalize()} predictive check", fontsize="medium")
     ax.legend(frameon=False)
     return ax

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bison_pymc.common.arguments import whole_number
 from bison_pymc.common.errors import ModelError
 from bison_pymc.common.ids import locate, natural_sorted
 from bison_pymc.common.tables import label_text
@@ -20,7 +21,6 @@ from bison_pymc.plots.canvas import (
     INK,
     Choice,
     axes_or_new,
-    check_count,
     chosen_groups,
     chosen_periods,
     trait,
@@ -79,7 +79,7 @@ def plot_network(
     seed
         Varies the layout.
     """
-    check_count("most", most)
+    most = None if most is None else whole_number("most", most, 1)
     groups, periods = chosen_groups(fit, group), chosen_periods(fit, period)
     values = None if color is None else trait(fit, color)
     edges = fit.edges(prob=prob)

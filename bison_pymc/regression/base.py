@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import numpy as np
 
 from bison_pymc.common.convergence import check_run_length
-from bison_pymc.common.errors import ModelError, unknown
 from bison_pymc.common.limits import require_memory
 from bison_pymc.common.prior import Prior
 from bison_pymc.common.progress import progress_bar
@@ -107,10 +106,6 @@ class Regression(ABC):
     def _set(self, **values: Any) -> None:
         for name, value in values.items():
             object.__setattr__(self, name, value)
-
-    def _choose(self, name: str, choices: Iterable[str]) -> None:
-        if getattr(self, name) not in list(choices):
-            raise ModelError(unknown(f"value of {name}", getattr(self, name), choices))
 
     def on_each_draw(self, responses: Iterable[np.ndarray], columns: Columns, count: int, run: Run) -> Draws:
         """Draw the parameters once for each of `count` responses, which come in blocks of (draw, row)."""

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bison_pymc.common.arrays import spaced
 from bison_pymc.common.convergence import check_run_length
 from bison_pymc.common.limits import require_memory
 from bison_pymc.common.summaries import describe
-from bison_pymc.regression.predictions import Rows, blocks, linear_predictor
-from bison_pymc.regression.sources import spread_draws
+from bison_pymc.regression.predictions import Cases, blocks, linear_predictor
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -74,8 +74,8 @@ def predictive_check(fit: RegressionFit, draws: int, seed: int | None) -> Regres
     check_run_length(draws, 1)
     problem, rng = fit.problem, np.random.default_rng(seed)
     require_memory(64 * draws * len(problem.terms.known), "The simulations", "Ask for fewer with draws=.")
-    chosen = spread_draws(fit.chains * fit.draws, draws)
-    eta = linear_predictor(fit, Rows.fitted(fit), chosen) + problem.offset
+    chosen = spaced(fit.chains * fit.draws, draws, repeat=True)
+    eta = linear_predictor(fit, Cases.fitted(fit), chosen) + problem.offset
     distribution, observed = (
         problem.family.distribution(eta, _family_values(fit, chosen)),
         fit.response(chosen),
@@ -95,7 +95,7 @@ def log_likelihood(fit: RegressionFit) -> np.ndarray:
 
 def _log_likelihood(fit: RegressionFit, draws: np.ndarray) -> np.ndarray:
     problem, terms = fit.problem, fit.problem.terms
-    y, eta = fit.response(draws), linear_predictor(fit, Rows.fitted(fit), draws) + problem.offset
+    y, eta = fit.response(draws), linear_predictor(fit, Cases.fitted(fit), draws) + problem.offset
     density = problem.family.log_density(y, eta, _family_values(fit, draws), problem.censored)
     if (rows := terms.gaps.rows).size:
         matrix, candidates = terms.natural({label: values[draws] for label, values in fit.metrics.items()})

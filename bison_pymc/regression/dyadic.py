@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 import pandas as pd
 
+from bison_pymc.common.arguments import require_choice
+from bison_pymc.common.arrays import spaced
 from bison_pymc.common.errors import ModelError
 from bison_pymc.common.prior import choose_priors
 from bison_pymc.common.tables import TableLike
@@ -19,15 +21,7 @@ from bison_pymc.formula import parse_formula
 from bison_pymc.regression.base import Regression
 from bison_pymc.regression.fit import DyadicFit, posterior_dataset
 from bison_pymc.regression.problem import Problem
-from bison_pymc.regression.sources import (
-    Network,
-    Run,
-    changed,
-    fitted,
-    model_of,
-    pooled_structure,
-    spread_draws,
-)
+from bison_pymc.regression.sources import Network, Run, changed, fitted, model_of, pooled_structure
 from bison_pymc.regression.terms import dyad_terms
 
 if TYPE_CHECKING:
@@ -72,7 +66,7 @@ class DyadicRegression(Regression):
     KIND: ClassVar[str] = "dyadic_regression"
 
     def __post_init__(self) -> None:
-        self._choose("propagation", ("joint", "two_stage"))
+        require_choice("value of propagation", self.propagation, ("joint", "two_stage"))
         if not isinstance(self.networks, EdgeModel | EdgeFit):
             raise ModelError(
                 "A dyadic regression needs one edge model or fit; put several groups in it with group=."
@@ -136,7 +130,7 @@ class DyadicRegression(Regression):
         from bison_pymc.regression.graph import build_on_draws
 
         fit = fitted(self.networks, run)
-        omega = fit.take(spread_draws(fit.chains * fit.draws, network_draws), scale="link")
+        omega = fit.take(spaced(fit.chains * fit.draws, network_draws, repeat=True), scale="link")
         return build_on_draws(self.problem, omega, self.problem.terms.columns({}))
 
     def _fit(self, run: Run) -> DyadicFit:
@@ -144,7 +138,7 @@ class DyadicRegression(Regression):
             return DyadicFit.of_joint(self, fitted(self._joint, run, exactly=True))
         fit = fitted(self.networks, run)
         shape = run.shape([fit])
-        chosen = spread_draws(fit.chains * fit.draws, shape[0] * shape[1])
+        chosen = spaced(fit.chains * fit.draws, shape[0] * shape[1], repeat=True)
         draws = self.on_each_draw(
             _omega_blocks(fit, chosen), self.problem.terms.columns({}), len(chosen), run
         )

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
+from bison_pymc.common.arrays import spaced
 from bison_pymc.common.convergence import Convergence, check_convergence
 from bison_pymc.common.errors import ModelError
 from bison_pymc.common.summaries import summarize
@@ -18,7 +19,6 @@ from bison_pymc.common.text import html_text
 from bison_pymc.edges.fit import EdgeFit
 from bison_pymc.regression import checks, predictions
 from bison_pymc.regression.problem import Draws, Problem
-from bison_pymc.regression.sources import spread_draws
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -287,7 +287,9 @@ class DyadicFit(RegressionFit):
     def response(self, draws: np.ndarray) -> np.ndarray:
         """Return ω in some draws, numbered through the chains, shaped (draw, edge)."""
         fit = self.edge_fit
-        return fit.take(spread_draws(fit.chains * fit.draws, self.chains * self.draws)[draws], scale="link")
+        return fit.take(
+            spaced(fit.chains * fit.draws, self.chains * self.draws, repeat=True)[draws], scale="link"
+        )
 
     @property
     def response_label(self) -> str:

@@ -7,13 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from bison_pymc.common.limits import require_memory
 from bison_pymc.edges.predictors import RandomEffect
-from bison_pymc.regression.problem import Draws, Problem, slope_size
+from bison_pymc.regression.problem import Draws, Problem
 from bison_pymc.regression.settling import settle
 from bison_pymc.regression.terms import Columns
 
@@ -57,20 +56,12 @@ def _with_intercept(problem: Problem, matrix: np.ndarray) -> np.ndarray:
     return np.concatenate([np.ones((*matrix.shape[:-1], int(problem.terms.intercept))), matrix], axis=-1)
 
 
-def _membership(effect: RandomEffect) -> Any:
-    from scipy.sparse import csr_array
-
-    members, n = effect.codes.shape
-    values = np.ones(n) if effect.slope is None else effect.slope / slope_size(effect)
-    cells = (np.tile(np.arange(n), members), effect.codes.ravel())
-    return csr_array((np.tile(values, members), cells), shape=(n, len(effect.levels)))
-
-
 def _standardise(problem: Problem, responses: Iterable[np.ndarray], columns: Columns) -> _Data:
     """Standardise the responses and, where the design is fixed, keep only their sufficient statistics."""
     from scipy.sparse import csr_array, hstack
 
-    x, z = _with_intercept(problem, columns.matrix), [_membership(each) for each in problem.terms.random]
+    x = _with_intercept(problem, columns.matrix)
+    z = [each.incidence() / each.slope_size for each in problem.terms.random]
     fixed = x.ndim == 2 and not problem.terms.gaps.rows.size
     if fixed:
         whole = hstack([csr_array(x), *z], format="csr")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -10,7 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import numpy as np
 import pandas as pd
 
-from bison_pymc.common.errors import DataError, ModelError, listed
+from bison_pymc.common.arguments import require_choice
+from bison_pymc.common.errors import DataError, ModelError, listed, warn
 from bison_pymc.common.tables import TableLike
 from bison_pymc.formula import Formula, parse_formula
 from bison_pymc.metrics.table import METRICS, Level, Measure
@@ -73,9 +73,9 @@ class MetricRegression(Regression):
     TABLE: ClassVar[str]
 
     def __post_init__(self) -> None:
-        self._choose("propagation", ("joint", "two_stage"))
-        self._choose("family", FAMILIES)
-        self._choose("missing", ("warn", "impute", "raise"))
+        require_choice("value of propagation", self.propagation, ("joint", "two_stage"))
+        require_choice("value of family", self.family, FAMILIES)
+        require_choice("value of missing", self.missing, ("warn", "impute", "raise"))
         formula = self._find_metrics(parse_formula(self.formula, response=True))
         response = read_response(formula, self.units, self.measures, self.family, self.standardize)
         used = np.flatnonzero(response.is_known(len(self.units.keys)))
@@ -150,7 +150,7 @@ class MetricRegression(Regression):
             raise DataError(f"{gaps[0][0]}. Fill it in, or pass missing='impute'.")
         self._set(notes=[f"{gap}: {outcome}." for gap, outcome in gaps])
         if gaps and self.missing == "warn":
-            warnings.warn(" ".join([*self.notes, "Pass missing='impute' to accept this."]), stacklevel=4)
+            warn(" ".join([*self.notes, "Pass missing='impute' to accept this."]))
 
     @property
     def method(self) -> str:

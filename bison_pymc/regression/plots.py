@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from bison_pymc.common.arrays import spaced
 from bison_pymc.common.summaries import describe
 from bison_pymc.common.text import plot_text
 from bison_pymc.plots.canvas import BLUE, GREY, INK, axes_or_new
 from bison_pymc.regression.predictions import average_expected, predictor_values
-from bison_pymc.regression.sources import spread_draws
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,8 +55,8 @@ def _plot_rows(fit: RegressionFit, variable: str, x: np.ndarray, ax: Axes, prob:
     """Mark the rows whose predictors are known, with a bar where a value is uncertain."""
     problem = fit.problem
     rows = np.setdiff1d(np.arange(len(x)), problem.terms.gaps.rows)
-    rows = rows[np.unique(spread_draws(len(rows), _MOST_POINTS))]
-    draws = np.unique(spread_draws(fit.chains * fit.draws, _POINT_DRAWS))
+    rows = rows[spaced(len(rows), _MOST_POINTS)]
+    draws = spaced(fit.chains * fit.draws, _POINT_DRAWS)
     response = fit.response(draws) / problem.rows.get("trials", problem.rows.get("exposure", 1))
     _, _, y, lower, upper = describe(response[:, rows], prob).T
     if len(rows) <= _MOST_BARS:
@@ -92,10 +92,10 @@ def plot_coefficients(fit: RegressionFit, ax: Axes | None, prob: float) -> Axes:
 def plot_check(check: RegressionCheck, ax: Axes | None) -> Axes:
     """Plot cumulative distributions of the response and of its simulations."""
     ax = axes_or_new(ax, 5.5, 4)
-    chosen = np.unique(spread_draws(len(check.simulated), _CURVES))
+    chosen = spaced(len(check.simulated), _CURVES)
     for values, colour, label in ((check.simulated, BLUE, "simulated"), (check.observed, INK, "observed")):
         curves = np.unique(np.sort(values[chosen], axis=1), axis=0)
-        columns = np.unique(spread_draws(curves.shape[1], 500))
+        columns = spaced(curves.shape[1], 500)
         style = {"linewidth": 2} if len(curves) == 1 else {"linewidth": 0.7, "alpha": 0.3}
         shares = (columns + 1) / curves.shape[1]
         ax.step(curves[:, columns].T, shares, where="post", color=colour, **style)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bison_pymc.common.arguments import require_choice
+from bison_pymc.common.arrays import runs
 from bison_pymc.common.errors import DataError, ModelError, unknown
 from bison_pymc.common.ids import id_column, locate
 from bison_pymc.common.summaries import SUMMARY_COLUMNS, describe, summarize
@@ -26,7 +28,7 @@ _BLOCK_CELLS = 2_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class Cases:
     """Rows to predict: columns with metrics at 1, random effects, and any metrics that are set."""
 
     matrix: np.ndarray
@@ -34,17 +36,17 @@ class Rows:
     metrics: Mapping[str, np.ndarray]
 
     @classmethod
-    def fitted(cls, fit: RegressionFit) -> Rows:
+    def fitted(cls, fit: RegressionFit) -> Cases:
         """Return the rows that were fitted."""
         return cls(fit.problem.terms.known, fit.problem.terms.random, {})
 
-    def take(self, rows: slice) -> Rows:
+    def take(self, rows: slice) -> Cases:
         """Select rows."""
         metrics = {label: values[..., rows] for label, values in self.metrics.items()}
-        return Rows(self.matrix[rows], tuple(each.take(rows) for each in self.random), metrics)
+        return Cases(self.matrix[rows], tuple(each.take(rows) for each in self.random), metrics)
 
 
-def linear_predictor(fit: RegressionFit, rows: Rows, draws: Any = slice(None)) -> np.ndarray:
+def linear_predictor(fit: RegressionFit, rows: Cases, draws: Any = slice(None)) -> np.ndarray:
     """Return η without any exposure, shaped (draw, row)."""
     terms, coefficients = fit.problem.terms, fit.values["coefficients"][draws]
     slopes = coefficients[:, terms.intercept :]
@@ -65,15 +67,13 @@ def linear_predictor(fit: RegressionFit, rows: Rows, draws: Any = slice(None)) -
     return eta + coefficients[:, :1] * terms.intercept
 
 
-def blocks(count: int, width: int) -> Iterator[slice]:
+def blocks(count: int, width: int) -> list[slice]:
     """Cut `count` things of `width` numbers each into runs that are quick to hold."""
-    step = max(1, _BLOCK_CELLS // width)
-    return (slice(start, start + step) for start in range(0, count, step))
+    return runs(count, _BLOCK_CELLS // width)
 
 
 def _inverse_link(fit: RegressionFit, scale: str | None) -> Callable[[np.ndarray], np.ndarray]:
-    if scale not in (None, "response", "link"):
-        raise ModelError(unknown("scale", scale, ["response", "link"]))
+    require_choice("scale", scale, [None, "response", "link"])
     if scale == "response" and not fit.metrics:
         return lambda omega: fit.edge_fit.model.plan.likelihood.weight(NUMPY, omega)
     return np.positive if scale == "link" else fit.problem.family.expected
@@ -85,7 +85,7 @@ def predict(fit: RegressionFit, new: TableLike | None, scale: str | None, prob: 
     table = fit.model.keys if new is None else read_table(new, what="table of new rows")
     if table.empty:
         raise DataError("The table of new rows is empty.")
-    rows = replace(Rows.fitted(fit), metrics=fit.metrics) if new is None else _new_rows(fit, table)
+    rows = replace(Cases.fitted(fit), metrics=fit.metrics) if new is None else _new_rows(fit, table)
     width = fit.chains * fit.draws * (rows.matrix.shape[1] + 1)
     parts = [
         describe(inverse(linear_predictor(fit, rows.take(part))), prob) for part in blocks(len(table), width)
@@ -93,7 +93,7 @@ def predict(fit: RegressionFit, new: TableLike | None, scale: str | None, prob: 
     return pd.concat([table, pd.DataFrame(np.vstack(parts), columns=SUMMARY_COLUMNS)], axis=1)
 
 
-def _new_rows(fit: RegressionFit, table: pd.DataFrame) -> Rows:
+def _new_rows(fit: RegressionFit, table: pd.DataFrame) -> Cases:
     terms = fit.problem.terms
     formula = terms.design.formula
     given = {f: read_variable(table, str(f)) for f in _pair_factors(fit) if has_column(table, str(f))}
@@ -104,7 +104,7 @@ def _new_rows(fit: RegressionFit, table: pd.DataFrame) -> Rows:
     metrics = {label: numeric_column(table, label) for label in terms.uncertain.values()}
     if not np.isfinite(design.matrix).all():
         raise DataError("The new rows have missing values; fill them in.")
-    return Rows(design.matrix, Predictor.from_design("regression", design).random, metrics)
+    return Cases(design.matrix, Predictor.from_design("regression", design).random, metrics)
 
 
 def _pair_factors(fit: RegressionFit) -> list[Factor]:
@@ -128,8 +128,7 @@ def predictor_values(fit: RegressionFit, variable: str) -> np.ndarray | pd.Categ
     inside = {part.name for factor in pairs.values() for part in factor.walk()}
     fixed = replace(terms.design.formula, random=()).variables
     choices = [*(name for name in fixed if name not in inside or has_column(terms.table, name)), *pairs]
-    if variable not in choices:
-        raise ModelError(unknown("predictor", variable, choices))
+    require_choice("predictor", variable, choices)
     as_levels = any(
         f.name == "C" and f.arguments == (Factor(variable),) for f in terms.design.formula.factors
     )
@@ -169,13 +168,13 @@ def _constant(
     return np.full(len(observed), float(value))
 
 
-def _rows_with(fit: RegressionFit, variable: str, values: Any) -> Rows:
+def _rows_with(fit: RegressionFit, variable: str, values: Any) -> Cases:
     terms = fit.problem.terms
     if variable in terms.uncertain.values():
-        return Rows(terms.known, (), {variable: values})
+        return Cases(terms.known, (), {variable: values})
     given: dict[Factor, Values] = {factor: values for factor in _pair_factors(fit) if str(factor) == variable}
     table = terms.table if given else terms.table.assign(**{find_column(terms.table, variable): values})
-    return Rows(terms.on(table, terms.ends, given).matrix, (), {})
+    return Cases(terms.on(table, terms.ends, given).matrix, (), {})
 
 
 def contrast(

@@ -11,7 +11,6 @@ import numpy as np
 
 from bison_pymc.common.errors import DataError, ModelError, listed
 from bison_pymc.common.prior import Prior, choose_priors
-from bison_pymc.edges.predictors import RandomEffect
 from bison_pymc.regression.families import FAMILIES, Family
 from bison_pymc.regression.terms import Terms
 
@@ -124,7 +123,7 @@ class Problem:
     def scale_units(self, scale: Any) -> dict[str, Any]:
         """Return the size of one standard unit of each standard deviation, given the response's scale."""
         units = {self.residual: scale} if self.family.located else {}
-        return units | {each.sd: scale / slope_size(each) for each in self.terms.random}
+        return units | {each.sd: scale / each.slope_size for each in self.terms.random}
 
     def equations(self, response: str) -> list[str]:
         """Set out the model and its priors."""
@@ -145,8 +144,3 @@ class Problem:
             prior = repr(self.given[name]) if name in self.given else f"{default!r}{units.get(name, '')}"
             lines.append(f"{name} ~ {prior}" + "  (at the predictors' means)" * (name == "intercept"))
         return lines
-
-
-def slope_size(effect: RandomEffect) -> float:
-    """Return the typical size of what a random effect multiplies."""
-    return 1.0 if effect.slope is None else float(np.sqrt(np.mean(effect.slope**2))) or 1.0

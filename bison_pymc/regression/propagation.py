@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bison_pymc.common.arrays import spaced
 from bison_pymc.common.errors import DataError
 from bison_pymc.edges.fit import EdgeFit
 from bison_pymc.metrics.compute import measure_draws
 from bison_pymc.metrics.layout import measure_tensor, read_trait, split_networks
 from bison_pymc.regression.fit import RegressionFit, posterior_dataset, reported_terms
-from bison_pymc.regression.sources import Network, Run, fitted, model_of, spread_draws, with_covariates
+from bison_pymc.regression.sources import Network, Run, fitted, model_of, with_covariates
 from bison_pymc.regression.terms import Columns, Metrics, transformed
 
 if TYPE_CHECKING:
@@ -37,8 +38,8 @@ def build(model: MetricRegression, run: Run, network_draws: int) -> pm.Model:
         return _joint_model(model, prepared_networks(model))
     fits = _edge_fits(model, run)
     if model.method == "copula":
-        return _copula_model(model, metric_draws(model, fits, run.shape(fits.values())))
-    y, columns = _on_draws(model, metric_draws(model, fits, (1, network_draws)))
+        return _copula_model(model, row_metrics(model, fits, run.shape(fits.values())))
+    y, columns = _on_draws(model, row_metrics(model, fits, (1, network_draws)))
     return build_on_draws(model.problem, y, columns)
 
 
@@ -48,7 +49,7 @@ def fit(model: MetricRegression, run: Run) -> RegressionFit:
         return _fit_joint(model, run)
     if model.method == "copula":
         fits = _edge_fits(model, run)
-        graph = _copula_model(model, metric_draws(model, fits, replace(run, draws=None).shape(fits.values())))
+        graph = _copula_model(model, row_metrics(model, fits, replace(run, draws=None).shape(fits.values())))
         return _wrap(model, _sample(model, graph, run, {}), fits)
     may_extend = run.draws is None and model.method == "refit"
     for _ in range(_MOST_REFITS):
@@ -63,14 +64,14 @@ def fit(model: MetricRegression, run: Run) -> RegressionFit:
     return result.checked()
 
 
-def metric_draws(model: MetricRegression, fits: Fits, shape: tuple[int, int]) -> dict[str, np.ndarray]:
+def row_metrics(model: MetricRegression, fits: Fits, shape: tuple[int, int]) -> dict[str, np.ndarray]:
     """Compute each metric of a regression on its edge fits, as (draw, row), for `shape` chains and draws."""
     metrics = {}
     for label, measures in model.measures.items():
         parts = []
         for name, measure in measures.items():
             values = measure_draws(fits[name], measure)
-            chosen = spread_draws(len(values), shape[0] * shape[1]).reshape(shape)
+            chosen = spaced(len(values), shape[0] * shape[1], repeat=True).reshape(shape)
             # Fits made with one seed share random numbers; shifting their draws makes them independent.
             shift = list(fits).index(name) * shape[1] // len(fits)
             parts.append(values[np.roll(chosen, shift, axis=1).ravel()])
@@ -161,7 +162,7 @@ def _on_draws(model: MetricRegression, metrics: Metrics) -> tuple[np.ndarray, Co
 def _fit_on_draws(model: MetricRegression, run: Run) -> RegressionFit:
     fits = _edge_fits(model, run)
     shape = run.shape(fits.values())
-    metrics = metric_draws(model, fits, shape)
+    metrics = row_metrics(model, fits, shape)
     y, columns = _on_draws(model, metrics)
     draws = model.on_each_draw([y], columns, len(y), run) | {
         "metrics": np.stack(list(metrics.values()), axis=1)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 
 import numpy as np
 
-from bison_pymc.common.errors import ConvergenceWarning
+from bison_pymc.common.errors import ConvergenceWarning, warn
 
 _FIRST, _MOST = 12, 768
 _Z = 4.0
@@ -36,7 +35,7 @@ def settle(advance: Callable[[], np.ndarray], on_step: Callable[[int], object]) 
         f"The regression had not settled after {done} steps on each draw of the network. Simplify its "
         "random terms, or choose priors that agree better with the data."
     )
-    warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    warn(message, ConvergenceWarning)
 
 
 def _drifted(before: np.ndarray, after: np.ndarray) -> bool:

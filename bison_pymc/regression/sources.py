@@ -39,11 +39,6 @@ class Run:
         return self.chains, self.draws or max(-(-fit.chains * fit.draws // self.chains) for fit in fits)
 
 
-def spread_draws(available: int, wanted: int) -> np.ndarray:
-    """Choose draws evenly and in order, repeating them if there are too few."""
-    return np.arange(wanted) * available // wanted
-
-
 def named_networks(networks: Networks) -> dict[str, Network]:
     """Name each network: a single one "", and those of a list "1", "2", ..."""
     named: dict[str, Any]

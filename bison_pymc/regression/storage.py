@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import fields
 from typing import Any, NoReturn
 
@@ -11,7 +11,7 @@ import pandas as pd
 
 from bison_pymc.common.errors import DataError, ModelError
 from bison_pymc.common.prior import Prior
-from bison_pymc.common.storage import SavedFit, save_fit
+from bison_pymc.common.storage import SavedFit, save_fit, under
 from bison_pymc.edges.fit import EdgeFit
 from bison_pymc.edges.models import EdgeModel
 from bison_pymc.regression.dyadic import DyadicRegression
@@ -60,12 +60,12 @@ def restore(saved: SavedFit) -> RegressionFit:
     groups = {name: group.to_dataset() for name, group in saved.idata.children.items()}
     fits, sources = {}, {}
     for k, network in enumerate(saved.spec["networks"]):
-        idata = xr.DataTree.from_dict(_under(groups, f"edges{k}_") or groups)
+        idata = xr.DataTree.from_dict(under(groups, f"edges{k}_") or groups)
         fit = fits[network["name"]] = EdgeFit.from_saved(
-            network["fit"], _under(saved.tables, f"fit{k}_"), idata
+            network["fit"], under(saved.tables, f"fit{k}_"), idata
         )
         given = network.get("given") and EdgeModel.from_saved(
-            network["given"], _under(saved.tables, f"given{k}_")
+            network["given"], under(saved.tables, f"given{k}_")
         )
         sources[network["name"]] = given or fit
     settings["priors"] = {name: Prior(**prior) for name, prior in settings["priors"].items()} or None
@@ -82,10 +82,6 @@ def restore(saved: SavedFit) -> RegressionFit:
         if model.method == "joint"
         else DyadicFit(model, groups["posterior"], fits)
     )
-
-
-def _under[T](items: Mapping[str, T], prefix: str) -> dict[str, T]:
-    return {name.removeprefix(prefix): item for name, item in items.items() if name.startswith(prefix)}
 
 
 def _not_saved(name: str) -> Callable[..., NoReturn]:

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bison_pymc.common.errors import ConvergenceWarning, ModelError, listed
+from bison_pymc.common.arguments import whole_number
+from bison_pymc.common.arrays import spaced
+from bison_pymc.common.errors import ConvergenceWarning, ModelError, listed, warn
 from bison_pymc.common.progress import progress_bar
 from bison_pymc.common.threads import map_threads
 from ernm.causal.question import Indicator
 from ernm.engine.autocorrelation import autocorrelation_time
-from ernm.simulation import whole_number
 
 if TYPE_CHECKING:
     from ernm.chain import Chain
@@ -68,7 +68,7 @@ class Equilibria:
             self.thetas = self.model.coefficients(theta)[None]
         else:
             rows = np.reshape(theta, (-1, np.shape(theta)[-1]))
-            chosen = spread(len(rows), default_draws if draws is None else draws)
+            chosen = spaced(len(rows), whole_number("draws", default_draws if draws is None else draws, 2))
             self.thetas = np.array([self.model.coefficients(row) for row in rows[chosen]])
         self.progress = progress
         self.rng = np.random.default_rng(seed)
@@ -126,11 +126,10 @@ class Equilibria:
             wanted = min(math.ceil(1.2 * done * excess.max() ** 2), most)
             result, done = simulate(wanted - done, result), wanted
         if noisy := [label for label, ratio in zip(labels, excess, strict=True) if ratio > 2.5]:
-            warnings.warn(
+            warn(
                 f"Simulation noise is still large in {listed(noisy)} (see mc_error). "
                 "Ask for more simulated networks with networks=.",
                 ConvergenceWarning,
-                stacklevel=4,
             )
         return result
 
@@ -157,12 +156,7 @@ class Equilibria:
             thin *= 4
 
 
-def spread(available: int, draws: int) -> np.ndarray:
-    """Return the positions of up to `draws` evenly spaced draws."""
-    return np.linspace(0, available - 1, min(available, whole_number("draws", draws, 2))).round().astype(int)
-
-
-def locate(chain: Chain, indicator: Indicator | None) -> tuple[int, int]:
+def find_level(chain: Chain, indicator: Indicator | None) -> tuple[int, int]:
     """Say where a kernel finds an attribute's level in this chain."""
     if indicator is None:
         return -1, 0

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bison_pymc.common.arguments import whole_number
+from bison_pymc.common.arrays import distinct
 from bison_pymc.common.limits import require_memory
-from ernm.causal.equilibria import Equilibria, locate
+from ernm.causal.equilibria import Equilibria, find_level
 from ernm.causal.estimands import Estimator, Tallies
 from ernm.causal.kernels import tally_chain
-from ernm.causal.question import Question, Subgroup, ask, choose_variables, classes_of
+from ernm.causal.question import Question, Subgroup, ask, choose_variables
 from ernm.causal.results import Effects
-from ernm.simulation import whole_number
 
 if TYPE_CHECKING:
     from ernm.chain import Chain
@@ -114,7 +115,7 @@ def effects(
     width = len(model.attributes[effect.name].levels)
 
     def tally(chain: Chain, _: int, count: int, out: np.ndarray) -> None:
-        rows = locate(chain, question.outcome), locate(chain, cause)
+        rows = find_level(chain, question.outcome), find_level(chain, cause)
         tally_chain(
             chain, count, equilibria.thin, *rows, switch, question.exposures, classes, np.empty(width), out
         )
@@ -174,4 +175,4 @@ def exchangeable_classes(model: Model, columns: Sequence[np.ndarray]) -> np.ndar
     if not (model.random_ties and built_in) or model.network.dyad_covariates or len(model.constraints.fixed):
         return np.arange(model.network.n)
     fixed = [found.codes for name, found in model.attributes.items() if name not in model.outcomes]
-    return classes_of([*fixed, model.constraints.blocks, *columns])
+    return distinct([*fixed, model.constraints.blocks, *columns])[0]

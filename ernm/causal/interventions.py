@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bison_pymc.common.arguments import whole_number
 from bison_pymc.common.errors import DataError, ModelError, listed
 from bison_pymc.common.summaries import SUMMARY_COLUMNS
-from ernm.causal.equilibria import Equilibria, locate
+from ernm.causal.equilibria import Equilibria, find_level
 from ernm.causal.kernels import CHANCE, CONCORDANT, DEGREE, ISOLATED, settle
 from ernm.causal.question import Indicator, choose_variables, complete_codes
 from ernm.causal.results import describe_known
 from ernm.causal.smoothing import denoise
-from ernm.simulation import whole_number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -217,7 +217,7 @@ class _Simulation:
         chain.reset()
         chain.run(self.equilibria.burn if self.equilibria.known else 0)
         means = np.zeros((len(chosen), 4, chosen.shape[1]))
-        rows = locate(chain, self.outcome), locate(chain, self.treatment)
+        rows = find_level(chain, self.outcome), find_level(chain, self.treatment)
         scratch = np.empty(chain.n_levels.max())
         settle(chain, chosen, self.burn, self.networks, self.equilibria.thin, *rows, scratch, means)
         return means

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bison_pymc.common.arguments import whole_number
+from bison_pymc.common.arrays import spaced
 from bison_pymc.common.errors import ModelError, listed
 from bison_pymc.common.tables import label_text
-from ernm.causal.equilibria import Equilibria, locate, spread
+from ernm.causal.equilibria import Equilibria, find_level
 from ernm.causal.estimands import Estimator, Tallies
 from ernm.causal.imputation import DRAWS, exchangeable_classes, impute
 from ernm.causal.kernels import FIRST_EXPOSURE, Regression, count_peers, tally_regression
@@ -141,12 +143,14 @@ class Logistic:
     def peer_counts(self, chain: Chain) -> np.ndarray:
         """Return each node's numbers of positive and of treated peers in a chain's network."""
         counts = np.empty((self.network.n, 2))
-        count_peers(chain, locate(chain, self.outcome), locate(chain, self.treatment), self.rules, counts)
+        count_peers(
+            chain, find_level(chain, self.outcome), find_level(chain, self.treatment), self.rules, counts
+        )
         return counts
 
     def has(self, indicator: Indicator | None) -> np.ndarray:
         """Return 1 for the nodes at that level, and 0 for the rest."""
-        row, level = locate(self.observed, indicator)
+        row, level = find_level(self.observed, indicator)
         return (self.observed.levels[row] == level) * float(indicator is not None)
 
     def predictor(self, theta: np.ndarray) -> Regression:
@@ -267,7 +271,7 @@ class LogisticFit:
     ) -> tuple[Equilibria | None, np.ndarray]:
         """Choose as many draws of the regression as of the ERGM."""
         betas = self.regression.theta.reshape(-1, self.regression.theta.shape[-1])
-        betas = betas[spread(len(betas), draws)]
+        betas = betas[spaced(len(betas), whole_number("draws", draws, 2))]
         if self.ties is None:
             return None, betas
         equilibria = Equilibria(
@@ -293,7 +297,7 @@ class LogisticFit:
         rule: Regression,
         out: np.ndarray,
     ) -> None:
-        rows = locate(chain, self.model.outcome), locate(chain, self.model.treatment)
+        rows = find_level(chain, self.model.outcome), find_level(chain, self.model.treatment)
         tally_regression(
             chain, count, thin, *rows, not question.pooled, question.exposures, classes, rule, out
         )

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bison_pymc.common.arguments import require_choice, whole_number
 from bison_pymc.common.limits import require_memory
 from ernm.causal.kernels import alternate
-from ernm.causal.question import require_choice
 from ernm.engine.changes import set_level
-from ernm.simulation import whole_number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

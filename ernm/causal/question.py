@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from bison_pymc.common.errors import DataError, ModelError, listed, unknown
+from bison_pymc.common.arguments import require_choice, whole_number
+from bison_pymc.common.errors import DataError, ModelError, listed
 from bison_pymc.common.limits import require_at_most
 from bison_pymc.common.tables import label_text
 from ernm.causal.estimands import Contrast
 from ernm.causal.kernels import FIRST_EXPOSURE, TREATED, UNTREATED, Exposures
-from ernm.simulation import whole_number
 
 if TYPE_CHECKING:
     from ernm.attributes import Attribute
@@ -210,17 +210,6 @@ def complete_codes(network: Network, name: str) -> np.ndarray:
             "here. Fill it in, or give those nodes a level of their own."
         )
     return codes
-
-
-def classes_of(columns: Iterable[np.ndarray]) -> np.ndarray:
-    """Give one number to the nodes that agree in every column."""
-    return np.unique(np.column_stack(list(columns)), axis=0, return_inverse=True)[1].ravel()
-
-
-def require_choice(argument: str, value: Any, choices: Collection[str]) -> None:
-    """Refuse a value that is not among the choices."""
-    if not isinstance(value, str) or value not in choices:
-        raise ModelError(unknown(argument, value, choices))
 
 
 def _indicator(attribute: Attribute, level: Any, argument: str) -> Indicator:

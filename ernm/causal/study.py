@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bison_pymc.common.arguments import require_choice
 from bison_pymc.common.errors import ConvergenceWarning, ModelError
 from bison_pymc.common.replicates import run_replicates
 from ernm.causal.equilibria import Equilibria
 from ernm.causal.imputation import effects
-from ernm.causal.question import require_choice
 from ernm.causal.scoring import score
 from ernm.models import Model
 from ernm.network import Network

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bison_pymc.common.arguments import whole_number
 from bison_pymc.common.progress import progress_bar
 from bison_pymc.common.threads import available_cores
 from ernm.chain import Chain, Seed
 from ernm.engine.exchange import restart
 from ernm.engine.state import INTERRUPTED
-from ernm.simulation import whole_number
 
 if TYPE_CHECKING:
     from ernm.models import Model

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bison_pymc.common.arguments import require_choice, whole_number
 from bison_pymc.common.convergence import MIN_ESS, check_convergence, check_run_length
-from bison_pymc.common.errors import ConvergenceWarning, ModelError, listed, unknown
+from bison_pymc.common.errors import ConvergenceWarning, listed, warn
 from bison_pymc.common.limits import MAX_DRAWS, require_at_most, require_memory
 from ernm.chain import Seed
 from ernm.fit import Fit
@@ -19,7 +19,6 @@ from ernm.inference.exchange import ExchangeSampler
 from ernm.inference.mode import find_mode, posterior_approximation
 from ernm.inference.phases import weigh_phases
 from ernm.inference.tuning import Tuning
-from ernm.simulation import whole_number
 
 if TYPE_CHECKING:
     from ernm.models import Model
@@ -46,8 +45,7 @@ def fit(
 ) -> Fit:
     """Sample a model's posterior; see `Model.fit`."""
     _check_size(model, draws, chains)
-    if proposal not in _PROPOSALS:
-        raise ModelError(unknown("proposal", proposal, _PROPOSALS))
+    require_choice("proposal", proposal, _PROPOSALS)
     auxiliary = None if auxiliary is None else whole_number("auxiliary", auxiliary, 1)
     with crew_for(model, seed, progress, cores, chains) as crew:
         pseudo, exact = read_likelihood(model, crew.rng)
@@ -92,10 +90,9 @@ def _check_size(model: Model, draws: int | None, chains: int, earlier: int = 0) 
 
 def _warn_of_boundary(labels: list[str]) -> list[str]:
     if labels:
-        warnings.warn(
+        warn(
             f"The posterior of {listed(labels)} is bounded by the prior alone: the observed statistics lie "
-            "on the boundary of what is possible. Give an informative prior, or remove or merge the terms.",
-            stacklevel=4,
+            "on the boundary of what is possible. Give an informative prior, or remove or merge the terms."
         )
     return labels
 
@@ -120,14 +117,13 @@ def _sample(
         if earlier.shape[1] + sampler.draws.shape[1] < 2:
             raise
         message = "Sampling was interrupted. The draws so far are kept; continue with fit.extend()."
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        warn(message, ConvergenceWarning)
     result = Fit(model, np.concatenate([earlier, sampler.draws], axis=1), sampler.tuning, bounded)
     if too_short and sampler.tuning is not None:
-        warnings.warn(
+        warn(
             f"Auxiliary chains of {sampler.tuning.auxiliary:,} proposals had not forgotten the data, so the "
             "posterior may be too wide. Fit again with a larger auxiliary=, or with taper=True.",
             ConvergenceWarning,
-            stacklevel=4,
         )
     result.convergence.warn("Add draws with fit.extend(). If that fails, use taper=True or firmer priors.")
     return result

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from bison_pymc.common.arguments import require_choice
 from bison_pymc.common.errors import DataError, ModelError, listed, unknown
 from bison_pymc.common.tables import label_text
 from ernm.attributes import Attribute
@@ -137,8 +138,7 @@ class Context:
     def sides(self, direction: Any) -> tuple[int, int]:
         """Say whether a node's outgoing ties count, and whether its incoming ones do."""
         choices = {"both": (1, 1), "out": (1, 0), "in": (0, 1)}
-        if not isinstance(direction, str) or direction not in choices:
-            raise ModelError(unknown("direction", direction, choices))
+        require_choice("direction", direction, choices)
         if direction != "both":
             self.require(directed=True, otherwise="Use the form without a direction.")
         return choices[direction]
@@ -272,11 +272,3 @@ def numbers_of(x: Attribute) -> np.ndarray:
             f"{x.name!r} must be numeric, but holds {listed(x.levels, 3)}. Use a categorical term."
         )
     return x.values
-
-
-def spread(values: np.ndarray) -> float:
-    """Measure a covariate's size: the gap between two values, or twice the sd of more."""
-    low, high = values.min(), values.max()
-    if low == high:
-        return float(abs(high)) or 1.0
-    return float(high - low if ((values == low) | (values == high)).all() else 2 * values.std())

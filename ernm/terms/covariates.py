@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from bison_pymc.common.arrays import covariate_span
 from bison_pymc.common.errors import ModelError, unknown
 from ernm.engine.state import ChangeStatistic, State, TermData, add_to_column
 from ernm.terms.base import (
@@ -15,7 +16,6 @@ from ernm.terms.base import (
     numbers_of,
     pooled_or_split,
     register_term,
-    spread,
 )
 from ernm.terms.node_changes import through_ties
 
@@ -95,7 +95,7 @@ def _covariate(context: Context, attr: Any, direction: str) -> Term:
         options=context.sides(direction),
         columns=np.zeros((1, len(values))),
         table=[values],
-        scale=spread(values[x.codes]),
+        scale=covariate_span(values[x.codes]),
     )
 
 
@@ -152,7 +152,7 @@ def absdiff(context: Context, attr: Any) -> Term:
         1,
         (x.name, x.name),
         table=[values],
-        scale=spread(values[x.codes]),
+        scale=covariate_span(values[x.codes]),
         favours="matching",
     )
 
@@ -170,4 +170,6 @@ def edgecov(context: Context, name: Any) -> Term:
         raise ModelError(
             f"{unknown('dyad covariate', name, known)} Add one with Network.with_dyad_covariate."
         )
-    return Term([f"edgecov.{name}"], _edgecov_change, ties=1, table=known[name], scale=spread(known[name]))
+    return Term(
+        [f"edgecov.{name}"], _edgecov_change, ties=1, table=known[name], scale=covariate_span(known[name])
+    )

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from numba import int64
 
+from bison_pymc.common.arrays import covariate_span
 from ernm.engine.compiling import inline
 from ernm.engine.graph import neighbours
 from ernm.engine.state import ChangeStatistic, State, TermData, add_to_column
-from ernm.terms.base import Context, Term, check_size, choose_levels, register_term, spread
+from ernm.terms.base import Context, Term, check_size, choose_levels, register_term
 
 
 @inline
@@ -49,7 +50,7 @@ def _products(context: Context, name: str, outcome: Any, predictor: Any, levels:
     y_names = [y.name if y.levels == ("0", "1") and outcomes is None else f"{y.name}.{k}" for k in y_levels]
     if x.numeric and x.values is not None and levels is None:
         offsets, x_names, values = np.zeros(len(x.levels), dtype=int), [x.name], x.values
-        scale = spread(values[x.codes])
+        scale = covariate_span(values[x.codes])
     else:
         offsets, x_levels = choose_levels(x, levels, drop_first=True)
         x_names, values, scale = [f"{x.name}.{level}" for level in x_levels], np.ones(len(offsets)), 1.0

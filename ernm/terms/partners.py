@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import int64
 
-from bison_pymc.common.errors import ModelError, unknown
+from bison_pymc.common.arguments import require_choice
 from ernm.engine.compiling import inline
 from ernm.engine.graph import count_common, find_common, has_tie, neighbours
 from ernm.engine.state import ChangeStatistic, State, TermData
@@ -114,8 +114,7 @@ def _shared_partner_change(state: State, term: TermData, i: int, j: int, present
 def _partner_term(context: Context, labels: list[str], table: np.ndarray, kind: Any, tied_only: bool) -> Term:
     """Sum a function of each pair's shared partners. In the labels, {} stands for the partners' type."""
     directed = context.network.directed
-    if not isinstance(kind, str) or kind not in _PARTNER_TYPES:
-        raise ModelError(unknown("type", kind, _PARTNER_TYPES))
+    require_choice("type", kind, _PARTNER_TYPES)
     if kind != "OTP":
         context.require(directed=True, otherwise="Leave out type=.")
     return Term(
