@@ -29,6 +29,7 @@ from .plots import plot_comparison as plot_comparison
 from .regression import DyadicRegression as DyadicRegression
 from .regression import NetworkRegression as NetworkRegression
 from .regression import NodalRegression as NodalRegression
+from .regression import RegressionFit as RegressionFit
 from .simulate import simulate_study as simulate_study
 
 __version__: str

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bison_pymc.common.errors import ModelError
+from bison_pymc.common.errors import DegeneracyError, ModelError
 from ernm.engine.changes import copy_state, toggle_all
 from ernm.engine.sampler import advance, record
 from ernm.engine.state import RUNNING, TOO_MANY_TIES, State, TermData
 from ernm.engine.struct import unshared
-from ernm.errors import DegeneracyError
 from ernm.network import Network
 from ernm.terms import Term, compile_terms
 

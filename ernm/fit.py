@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from bison_pymc.common.convergence import Convergence, check_convergence
+from bison_pymc.common.display import Summarised
 from bison_pymc.common.errors import listed
 from bison_pymc.common.evidence import Evidence
 from bison_pymc.common.summaries import summarize
-from bison_pymc.common.text import html_text
 from ernm.analyses import Analyses
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Analyses):
+class Fit(Summarised, Analyses):
     """The posterior of an `ERNM`, `ERGM` or `MRF`.
 
     Attributes
@@ -82,7 +82,7 @@ class Fit(Analyses):
         """Proposals for one effective simulated network: measured at the mode, or a bound if exact."""
         return 4.0 * self.model.sweep if self.tuning is None else self.tuning.time
 
-    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+    def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
         """Summarise the coefficients.
 
         Parameters
@@ -100,11 +100,10 @@ class Fit(Analyses):
         flags = {"tapered": self.model.tapered, "prior_bounded": self.prior_bounded}
         return table.assign(**{name: table.index.isin(labels) for name, labels in flags.items() if labels})
 
-    def _notes(self) -> list[str]:
+    def _heading(self) -> str:
         chains, draws, _ = self.theta.shape
-        notes = [
-            f"{type(self.model).__name__} posterior by the {self.method}: {chains} chains of {draws:,} draws."
-        ]
+        size = f"{self.model.network.n:,} nodes; {chains} × {draws:,} draws, {self.convergence.verdict}"
+        notes = [f"Fit of an {type(self.model).__name__} by the {self.method}: {size}"]
         if self.model.tapered:
             notes.append(
                 f"Tapered about the observed {listed(self.model.tapered)}: a model centred on the data."
@@ -120,17 +119,11 @@ class Fit(Analyses):
             notes.append(
                 "A second phase, unlike the data, cuts off part of the posterior; this is allowed for."
             )
-        return notes + [f"Not converged: {problem}." for problem in self.convergence.problems]
+        return "\n".join(notes)
 
     def _tail_points(self) -> np.ndarray:
         draws = self.theta.reshape(-1, self.theta.shape[2])[:: 1 + self.theta[..., 0].size // 400]
         return draws + 0.2 * (draws - draws.mean(axis=0))
-
-    def __repr__(self) -> str:
-        return "\n".join([*self._notes(), self.summary().round(3).to_string()])
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html_text(self)}</pre>"
 
     def next_seed(self, seed: Seed) -> np.random.Generator:
         """Return random numbers for further work: fixed by the draws and the seed, and never reused."""

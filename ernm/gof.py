@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from bison_pymc.common.arguments import whole_number
-from bison_pymc.common.summaries import SUMMARY_COLUMNS
+from bison_pymc.common.display import Summarised
+from bison_pymc.common.summaries import check_table
 from ernm.causal.equilibria import Equilibria
-from ernm.causal.results import describe_known
 from ernm.census import Census, Outcome, outcome_census, tie_census
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _KNOWN_CHAINS = 4
 _FILLING_SWEEPS = 10
 
 
-class GoodnessOfFit:
+class GoodnessOfFit(Summarised):
     """Statistics of the data and of simulated networks.
 
     Attributes
@@ -49,23 +49,22 @@ class GoodnessOfFit:
         self.observed = table.iloc[: len(observed)]
         self.simulated = table.iloc[len(observed) :].reset_index(drop=True)
 
-    def __repr__(self) -> str:
-        table = self.summary().dropna(subset="p_value")
-        outside = table[table["p_value"] < 0.05]
-        heading = f"{len(outside)} of {len(table)} values have p < 0.05 in {len(self.simulated)} simulations"
-        return f"{heading}\n{outside.round(3)}" if len(outside) else heading
+    def _heading(self) -> str:
+        p = self.summary()["p_value"]
+        return f"{(p < 0.05).sum()} of {p.count()} values have p < 0.05 in {len(self.simulated)} simulations"
 
-    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+    def _shown(self) -> pd.DataFrame | None:
+        outside = self.summary().query("p_value < 0.05")
+        return outside if len(outside) else None
+
+    def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
         """Summarise the simulations beside the ``observed`` value, by ``statistic`` and ``value``.
 
         ``p_value`` is twice the share of simulations at or beyond the observed value on its rarer side.
         """
-        simulated, observed = self.simulated.to_numpy(), self.observed.to_numpy()
-        table = pd.DataFrame(describe_known(simulated, prob), self.simulated.columns, SUMMARY_COLUMNS)
-        table.insert(0, "observed", self.observed.mean())
-        gaps = pd.DataFrame(simulated - observed).round(6)
-        tails = np.minimum((gaps >= 0).sum(), (gaps <= 0).sum()) / gaps.count()
-        return table.assign(p_value=np.minimum(1, 2 * tails.to_numpy()))
+        # Running sums of one statistic can differ by rounding alone.
+        observed, simulated = (table.to_numpy().round(6) for table in (self.observed, self.simulated))
+        return check_table(observed, simulated, self.simulated.columns, prob)
 
     def plot(
         self, statistics: str | Sequence[str] | None = None, *, ax: Axes | None = None, **options: Any

@@ -12,6 +12,7 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
 from bison_pymc.common.arguments import require_choice
+from bison_pymc.common.style import BLUE, GREY, INK, SERIES, axes_or_new
 from bison_pymc.common.text import plot_text
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 _KINDS = {"main": "own treatment", "peer_outcome": "positive peers", "peer_treatment": "treated peers"}
 _COUNTED = {"shared_partners": "ties", "geodesic": "pairs"}
-_MARKERS = "osD^vP"
+_MARKERS = "osD^vPX"
 
 
 def plot_effects(
@@ -46,7 +47,7 @@ def plot_effects(
     ax : Axes, optional
         Where to draw.
     """
-    summary = effects.summary(prob, by=by)
+    summary = effects.summary(prob=prob, by=by)
     groups = (
         {"": summary}
         if by is None
@@ -79,7 +80,9 @@ def plot_comparison(
     """
     first = next(iter(comparison.effects.values()))
     require_choice("kind of effect", kind, dict.fromkeys(contrast.kind for contrast in first.contrasts))
-    series = {name: _of_kind(found, found.summary(prob), kind) for name, found in comparison.effects.items()}
+    series = {
+        name: _of_kind(found, found.summary(prob=prob), kind) for name, found in comparison.effects.items()
+    }
     return _intervals(
         series, "" if kind == "main" else _exposure_label(first, _KINDS[kind]), _effect_label(first), ax
     )
@@ -105,7 +108,7 @@ def plot_policies(
     ax : Axes, optional
         Where to draw.
     """
-    summary = policies.summary(prob).reset_index("term")
+    summary = policies.summary(prob=prob).reset_index("term")
     names = [terms] if isinstance(terms, str) else terms
     for term in names:
         require_choice("term", term, policies.terms)
@@ -133,7 +136,7 @@ def plot_gof(
     ax : Axes, optional
         Where to draw; it is divided if there are several panels.
     """
-    summary = check.summary(prob)
+    summary = check.summary(prob=prob)
     tables = {name: table.droplevel(0) for name, table in summary.groupby(level=0, sort=False)}
     names = (
         list(tables) if statistics is None else [statistics] if isinstance(statistics, str) else statistics
@@ -164,7 +167,7 @@ def plot_trajectory(trajectory: Trajectory, *, ax: Axes | None = None) -> Figure
     statistics = trajectory.statistics
     panels = _panels(statistics.shape[1], ax)
     for name, panel in zip(statistics, panels, strict=True):
-        panel.plot(statistics.index, statistics[name], linewidth=1)
+        panel.plot(statistics.index, statistics[name], color=BLUE, linewidth=1)
         panel.set(xlabel="step", title=plot_text(name))
         panel.xaxis.set_major_locator(MaxNLocator(4))
     return panels[0].figure
@@ -185,17 +188,16 @@ def _effect_label(effects: Effects) -> str:
 
 def _intervals(series: Mapping[str, pd.DataFrame], xlabel: str, ylabel: str, ax: Axes | None) -> Axes:
     """Draw each table's means and intervals at its row labels, a little apart from the others'."""
-    ax = ax or plt.subplots(figsize=(6, 4), layout="constrained")[1]
+    ax = axes_or_new(ax)
     places = pd.Index(dict.fromkeys(label for table in series.values() for label in table.index))
     step = min(0.1, 0.6 / len(series))
     for order, (name, table) in enumerate(series.items()):
         x = places.get_indexer(table.index) + (order - (len(series) - 1) / 2) * step
         label = plot_text(name) + ("" if table["mean"].notna().any() else " (not estimable)")
-        (line,) = ax.plot(
-            x, table["mean"], marker=_MARKERS[order % len(_MARKERS)], markersize=5, linewidth=1, label=label
-        )
-        ax.vlines(x, table["lower"], table["upper"], color=line.get_color())
-    ax.axhline(0, color="0.7", linewidth=0.8, zorder=0)
+        marker, colour = _MARKERS[order % len(_MARKERS)], SERIES[order % len(SERIES)]
+        ax.plot(x, table["mean"], marker=marker, color=colour, markersize=5, linewidth=1, label=label)
+        ax.vlines(x, table["lower"], table["upper"], color=colour)
+    ax.axhline(0, color=GREY, linewidth=0.8, zorder=0)
     ax.set_xticks(range(len(places)), [plot_text(place) for place in places])
     ax.set(xlabel=xlabel, ylabel=ylabel, xlim=(-0.5, len(places) - 0.5))
     # Above the axes, since matplotlib places legends without regard to the intervals.
@@ -210,12 +212,12 @@ def _panels(count: int, ax: Axes | None) -> list[Axes]:
         figure: FigureBase = plt.figure(figsize=(4.2 * columns, 3 * rows), layout="constrained")
         grid: GridSpecBase = figure.add_gridspec(rows, columns)
     elif count == 1:
-        return [ax]
+        return [axes_or_new(ax)]
     else:
         figure, place = ax.figure, ax.get_subplotspec()
         grid = place.subgridspec(rows, columns) if place else figure.add_gridspec(rows, columns)
         ax.remove()
-    return [figure.add_subplot(grid[divmod(index, columns)]) for index in range(count)]
+    return [axes_or_new(figure.add_subplot(grid[divmod(k, columns)])) for k in range(count)]
 
 
 def _distribution(table: pd.DataFrame, ax: Axes) -> None:
@@ -224,8 +226,10 @@ def _distribution(table: pd.DataFrame, ax: Axes) -> None:
         : np.flatnonzero((counts["observed"] > 0) | (counts["upper"] > 0)).max(initial=0) + 1
     ]
     x = counts.index.astype(int).to_numpy()
-    ax.plot(x, counts["observed"], color="black", marker="o", markersize=3, linewidth=1, zorder=3)
-    ax.vlines(x, counts["lower"], counts["upper"], linewidth=min(6, 120 / max(len(x), 1)), alpha=0.5)
+    ax.plot(x, counts["observed"], color=INK, marker="o", markersize=3, linewidth=1, zorder=3)
+    ax.vlines(
+        x, counts["lower"], counts["upper"], linewidth=min(6, 120 / max(len(x), 1)), color=BLUE, alpha=0.4
+    )
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     # Often most pairs have no path, which would flatten the rest.
     for row in apart.itertuples():
@@ -235,7 +239,7 @@ def _distribution(table: pd.DataFrame, ax: Axes) -> None:
 
 def _named_values(table: pd.DataFrame, ax: Axes) -> None:
     y = -np.arange(len(table))
-    ax.plot(table["observed"], y, "o", color="black", markersize=4, zorder=3)
-    ax.hlines(y, table["lower"], table["upper"], linewidth=6, alpha=0.5)
+    ax.plot(table["observed"], y, "o", color=INK, markersize=4, zorder=3)
+    ax.hlines(y, table["lower"], table["upper"], linewidth=6, color=BLUE, alpha=0.4)
     ax.set_yticks(y, [plot_text(label) for label in table.index], fontsize="small")
     ax.set_ylim(0.4 - len(table), 0.6)

@@ -9,21 +9,21 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from bison_pymc.common.display import Printed
 from bison_pymc.common.errors import ModelError, listed
 from bison_pymc.common.tables import TableLike
-from bison_pymc.common.text import html_text
 from ernm.constraints import Constraints, MaxDegree
 from ernm.formula import parse
 from ernm.network import Network
 from ernm.priors import JointPrior, PriorLike
 from ernm.taper import TaperLike, choose_tapered
 from ernm.terms import Context, Term, build_term
-from ernm.terms.base import check_size
+from ernm.terms.arguments import check_size
 
 MAX_OUTCOME_LEVELS = 50
 
 
-class Specification:
+class Specification(Printed):
     """What a `Model` is, apart from what can be done with it. `Model` documents the parameters."""
 
     random_ties: ClassVar[bool] = True
@@ -137,9 +137,6 @@ class Specification:
         lines += [f"  {key} = {self.options[key]}" for key in ("blocks", "max_degree") if self.options[key]]
         lines += [f"  {len(self.constraints.fixed):,} fixed dyads"] * bool(len(self.constraints.fixed))
         return "\n".join(lines)
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html_text(self)}</pre>"
 
     def order(self, term: Term) -> int:
         """Return 0 if a term is constant, 1 if it leaves ties and outcomes independent, and more if not."""

@@ -53,6 +53,11 @@ class Convergence:
         """Whether every check passed."""
         return not self.problems
 
+    @property
+    def verdict(self) -> str:
+        """The result of the checks, in words."""
+        return "converged" if self.ok else f"NOT converged: {'; '.join(self.problems)}"
+
     def warn(self, remedy: str) -> None:
         """Issue a `ConvergenceWarning` that ends with the remedy, if any check failed."""
         if not self.ok:

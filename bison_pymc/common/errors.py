@@ -17,6 +17,10 @@ class ModelError(ValueError):
     """The model cannot be built or fitted as specified; the message names the cause and the remedy."""
 
 
+class DegeneracyError(ModelError):
+    """The model puts its weight on networks unlike the data; the message names the term and the remedy."""
+
+
 class ConvergenceWarning(UserWarning):
     """Sampling ended before the draws could be trusted."""
 

@@ -60,3 +60,26 @@ def summarize(
     if diagnostics:
         table["ess"], table["r_hat"] = diagnose(draws)
     return table
+
+
+def describe_known(draws: np.ndarray, prob: float) -> np.ndarray:
+    """Do as `describe`, over the draws of each quantity that are not NaN."""
+    summary_probabilities(prob)
+    known = np.isfinite(draws)
+    rows = describe(draws, prob)
+    for column in np.flatnonzero(known.any(axis=0) & ~known.all(axis=0)):
+        rows[column] = describe(draws[known[:, column], column, None], prob)
+    rows[~known.any(axis=0)] = np.nan
+    return rows
+
+
+def check_table(observed: np.ndarray, simulated: np.ndarray, index: pd.Index, prob: float) -> pd.DataFrame:
+    """Summarise simulated statistics, shaped (draw, statistic), beside the data's: one row, or one a draw.
+
+    ``p_value`` is twice the share of simulations at or beyond the observed value on its rarer side.
+    """
+    table = pd.DataFrame(describe_known(simulated, prob), index, SUMMARY_COLUMNS)
+    table.insert(0, "observed", pd.DataFrame(observed).mean().to_numpy())
+    gaps = pd.DataFrame(simulated - observed)
+    tails = np.minimum((gaps >= 0).sum(), (gaps <= 0).sum()) / gaps.count()
+    return table.assign(p_value=np.minimum(1, 2 * tails.to_numpy()))

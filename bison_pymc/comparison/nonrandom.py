@@ -10,10 +10,10 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from bison_pymc.common.arguments import require_choice
+from bison_pymc.common.display import Printed
 from bison_pymc.common.errors import ModelError
 from bison_pymc.common.evidence import Evidence
 from bison_pymc.common.prior import Prior
-from bison_pymc.common.text import html_text
 from bison_pymc.comparison.evidence import exact_evidence, shared_weight_evidence
 from bison_pymc.comparison.flocks import PRIOR_CV, flock_test, recorded_gatherings
 from bison_pymc.comparison.integrated import log_prior_ratio
@@ -27,7 +27,7 @@ _STRENGTHS = ((100, "Very strong"), (10, "Strong"), (3, "Moderate"))
 
 
 @dataclass(frozen=True, repr=False)
-class NonrandomTest:
+class NonrandomTest(Printed):
     """The result of `nonrandom_test`.
 
     Attributes
@@ -80,9 +80,6 @@ class NonrandomTest:
             f"alternative       {self.alternative}\n"
             f"method            {self.method}"
         )
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html_text(repr(self))}</pre>"
 
 
 class _Side(NamedTuple):

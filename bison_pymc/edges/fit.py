@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 from bison_pymc.common.convergence import Convergence
+from bison_pymc.common.display import Summarised
 from bison_pymc.common.errors import ModelError, unknown
 from bison_pymc.common.limits import require_memory
 from bison_pymc.common.storage import save_fit
 from bison_pymc.common.summaries import SUMMARY_COLUMNS, summarize
-from bison_pymc.common.text import html_text
 from bison_pymc.edges import derived
 from bison_pymc.edges.backend import NUMPY
 from bison_pymc.edges.draws import TiledDraws, conditional_omega, given_values
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from bison_pymc.edges.exact import ExactPosterior
 
 
-class EdgeFit:
+class EdgeFit(Summarised):
     """The posterior of an edge model, as `EdgeModel.fit`, `EdgeModel.wrap` and `load` return it.
 
     Draw k is the same network in every result. Where a method takes a `scale`, it is ``"weight"``,
@@ -71,18 +71,11 @@ class EdgeFit:
         self._omega = TiledDraws((total, plan.n_edges), make, (seed, 0), omega)
         self._derived: dict[str, TiledDraws] = {}
 
-    def __repr__(self) -> str:
-        return self._headline() + ("" if self.exact else f"\n{self.summary().round(3)}")
+    def _shown(self) -> pd.DataFrame | None:
+        return None if self.model.plan.is_exact else self.summary()
 
-    def _repr_html_(self) -> str:
-        table = "" if self.exact else self.summary().round(3).to_html()
-        return f"<pre>{html_text(self._headline())}</pre>{table}"
-
-    def _headline(self) -> str:
-        state = (
-            "converged" if self.convergence.ok else f"NOT converged: {'; '.join(self.convergence.problems)}"
-        )
-        state = "exact and independent" if self.exact else state
+    def _heading(self) -> str:
+        state = "exact and independent" if self.exact else self.convergence.verdict
         size = f"{len(self.dyads.nodes):,} nodes, {self.dyads.n_edges:,} edges"
         names = f"{type(self.model).__name__} with {type(self.model.edges).__name__} edges"
         return f"Fit of a {names}: {size}; {self.chains} × {self.draws:,} draws, {state}"

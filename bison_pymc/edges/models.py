@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from bison_pymc.common.arguments import require_choice
+from bison_pymc.common.display import Printed
 from bison_pymc.common.errors import DataError, ModelError
 from bison_pymc.common.prior import Prior
 from bison_pymc.common.tables import amount_column, read_table, refuse_rows
-from bison_pymc.common.text import html_text
+from bison_pymc.common.threads import using_cores
 from bison_pymc.design import has_column
 from bison_pymc.edges import records
 from bison_pymc.edges.describe import describe_model
@@ -35,7 +36,7 @@ _CHOICES = {"unobserved": ("predict", "absent"), "mirrored": (None, "copies", "s
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class EdgeModel(ABC):
+class EdgeModel(Printed, ABC):
     """An immutable model of edge weights; the base of `BinaryModel`, `CountModel` and `DurationModel`.
 
     Parameters
@@ -136,9 +137,6 @@ class EdgeModel(ABC):
     def __repr__(self) -> str:
         return describe_model(type(self).__name__, self.formula, self.plan)
 
-    def _repr_html_(self) -> str:
-        return f"<pre>{html_text(repr(self))}</pre>"
-
     @property
     def dyads(self) -> Dyads:
         """The nodes and dyads of the network."""
@@ -185,6 +183,7 @@ class EdgeModel(ABC):
         draws: int | None = None,
         chains: int = 4,
         progress: bool | None = None,
+        cores: int | None = None,
     ) -> EdgeFit:
         """Draw from the posterior.
 
@@ -198,10 +197,13 @@ class EdgeModel(ABC):
             The number of chains.
         progress : bool, optional
             Whether to show progress; by default, in a terminal or a notebook.
+        cores : int, optional
+            The most threads to use; by default, one for each core.
         """
         from bison_pymc.edges.engines import fit_model
 
-        return fit_model(self, seed, draws, chains, progress)
+        with using_cores(cores):
+            return fit_model(self, seed, draws, chains, progress)
 
     def wrap(self, idata: xr.DataTree, prefix: str = "") -> EdgeFit:
         """Turn draws from `build`'s model, extended or not, into a fit."""

@@ -12,9 +12,10 @@ import pandas as pd
 from bison_pymc.common.arguments import require_choice
 from bison_pymc.common.arrays import spaced
 from bison_pymc.common.convergence import check_run_length
+from bison_pymc.common.display import Summarised
 from bison_pymc.common.errors import ModelError
 from bison_pymc.common.limits import require_memory
-from bison_pymc.common.summaries import summarize
+from bison_pymc.common.summaries import check_table
 from bison_pymc.edges.backend import NUMPY, Values
 from bison_pymc.edges.plan import Plan
 from bison_pymc.edges.rows import Rows
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Predictive:
+class Predictive(Summarised):
     """Observed and simulated totals of the edges that were watched.
 
     Attributes
@@ -43,14 +44,11 @@ class Predictive:
     effort: np.ndarray
     label: str
 
-    def __repr__(self) -> str:
-        return f"{self.label.capitalize()} predictive check\n{self.summary().round(3)}"
+    def _heading(self) -> str:
+        return f"{self.label.capitalize()} predictive check"
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
-        """Compare statistics of the data with their simulated values.
-
-        ``p_value`` is the share of simulations above the observed value; near 0 or 1, the model misfits.
-        """
+        """Compare statistics of the data with their simulated values; a small ``p_value`` marks a misfit."""
         totals = np.vstack([self.observed, self.simulated])
         statistics = {
             "total": totals.sum(axis=1),
@@ -59,9 +57,7 @@ class Predictive:
             "greatest ratio": (totals / self.effort).max(axis=1),
         }
         observed, simulated = np.split(np.column_stack(list(statistics.values())), [1])
-        table = summarize(simulated[None], list(statistics), prob=prob, diagnostics=False)
-        table.insert(0, "observed", observed[0])
-        return table.assign(p_value=(np.sign(simulated - observed).mean(axis=0) + 1) / 2)
+        return check_table(observed, simulated, pd.Index(list(statistics), name="statistic"), prob)
 
     def plot(self, **options: Any) -> Any:
         """Plot the data over the simulations; see `bison_pymc.plots.plot_predictive`."""

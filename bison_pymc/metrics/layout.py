@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Slots:
-    """Where one network lies: its rows among the nodes, and the position among the edges of each pair (or -1)."""
+    """One network's rows among the nodes, and each of its pairs' position among the edges (or -1)."""
 
     nodes: slice
     slots: np.ndarray

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from bison_pymc.common.errors import ModelError
+from bison_pymc.common.style import BLUE, GREY, axes_or_new
 from bison_pymc.common.text import plot_text
-from bison_pymc.plots.canvas import BLUE, GREY, axes_or_new
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,21 +9,10 @@ from numpy.typing import NDArray
 
 from bison_pymc.common.arguments import require_choice, whole_number
 from bison_pymc.common.errors import ModelError
+from bison_pymc.common.style import BLUE, GREY, INK, ORANGE, axes_or_new
 from bison_pymc.common.summaries import SUMMARY_COLUMNS
 from bison_pymc.common.text import plot_text
-from bison_pymc.plots.canvas import (
-    BLUE,
-    GREY,
-    INK,
-    ORANGE,
-    Choice,
-    axes_or_new,
-    chosen_edges,
-    chosen_groups,
-    chosen_periods,
-    trait,
-    weight_name,
-)
+from bison_pymc.plots.choices import Choice, chosen_edges, chosen_groups, chosen_periods, trait, weight_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

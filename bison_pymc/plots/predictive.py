@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from bison_pymc.common.arguments import require_choice
+from bison_pymc.common.style import BLUE, INK, ORANGE, axes_or_new
 from bison_pymc.common.summaries import summary_probabilities
-from bison_pymc.plots.canvas import BLUE, INK, ORANGE, axes_or_new
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import numpy as np
 
 from bison_pymc.common.convergence import check_run_length
+from bison_pymc.common.display import Printed
 from bison_pymc.common.limits import require_memory
 from bison_pymc.common.prior import Prior
 from bison_pymc.common.progress import progress_bar
-from bison_pymc.common.text import html_text
+from bison_pymc.common.threads import using_cores
 from bison_pymc.regression.gaussian import is_gaussian, sample_gaussian
 from bison_pymc.regression.problem import Draws, Problem
 from bison_pymc.regression.sources import Run
@@ -33,7 +34,7 @@ METHODS = {
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Regression(ABC):
+class Regression(Printed, ABC):
     """An immutable regression on uncertain networks; the base of the three kinds."""
 
     formula: str
@@ -47,9 +48,6 @@ class Regression(ABC):
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__}: {self.formula}", f"Method: {METHODS[self.method]}"]
         return "\n".join([*lines, *self._describe()])
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html_text(repr(self))}</pre>"
 
     @property
     @abstractmethod
@@ -73,6 +71,7 @@ class Regression(ABC):
         draws: int | None = None,
         chains: int = 4,
         progress: bool | None = None,
+        cores: int | None = None,
     ) -> RegressionFit:
         """Draw from the posterior.
 
@@ -87,11 +86,13 @@ class Regression(ABC):
             The number of chains.
         progress : bool, optional
             Whether to show progress; by default, in a terminal or a notebook.
+        cores : int, optional
+            The most threads to use; by default, one for each core.
         """
         from threadpoolctl import threadpool_limits
 
         check_run_length(draws, chains)
-        with threadpool_limits(1):
+        with using_cores(cores), threadpool_limits(1):
             return self._fit(Run(np.random.default_rng(seed), draws, chains, progress))
 
     @abstractmethod

@@ -10,8 +10,9 @@ import pandas as pd
 
 from bison_pymc.common.arrays import spaced
 from bison_pymc.common.convergence import check_run_length
+from bison_pymc.common.display import Summarised
 from bison_pymc.common.limits import require_memory
-from bison_pymc.common.summaries import describe
+from bison_pymc.common.summaries import check_table
 from bison_pymc.regression.predictions import Cases, blocks, linear_predictor
 
 if TYPE_CHECKING:
@@ -28,8 +29,8 @@ _STATISTICS: dict[str, Any] = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class RegressionCheck:
+@dataclass(frozen=True, eq=False, repr=False)
+class RegressionCheck(Summarised):
     """Responses simulated from a regression's posterior, beside the real ones.
 
     Attributes
@@ -42,16 +43,16 @@ class RegressionCheck:
     observed: np.ndarray
     simulated: np.ndarray
 
+    def _heading(self) -> str:
+        return f"Posterior predictive check of {self.label}"
+
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
-        """Compare statistics of the response; a ``p`` near 0 or 1 marks one that the model misses."""
+        """Compare statistics of the response; a small ``p_value`` marks one that the model misses."""
         real, simulated = (
             np.column_stack([statistic(each, axis=1) for statistic in _STATISTICS.values()])
             for each in (self.observed, self.simulated)
         )
-        table = pd.DataFrame(describe(simulated, prob)[:, [0, 3, 4]], columns=["simulated", "lower", "upper"])
-        table.insert(0, "observed", real.mean(axis=0))
-        table["p"] = ((simulated > real) + 0.5 * (simulated == real)).mean(axis=0)
-        return table.set_axis(pd.Index(list(_STATISTICS), name="statistic"))
+        return check_table(real, simulated, pd.Index(list(_STATISTICS), name="statistic"), prob)
 
     def plot(self, *, ax: Axes | None = None) -> Axes:
         """Plot the distribution of the response over those of the simulations."""

@@ -12,10 +12,10 @@ import pandas as pd
 
 from bison_pymc.common.arrays import spaced
 from bison_pymc.common.convergence import Convergence, check_convergence
+from bison_pymc.common.display import Summarised
 from bison_pymc.common.errors import ModelError
 from bison_pymc.common.summaries import summarize
 from bison_pymc.common.tables import TableLike
-from bison_pymc.common.text import html_text
 from bison_pymc.edges.fit import EdgeFit
 from bison_pymc.regression import checks, predictions
 from bison_pymc.regression.problem import Draws, Problem
@@ -25,9 +25,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from bison_pymc.common.evidence import Evidence
-
-# Slopes in units such as events a second would round to 0 at any fixed number of decimals.
-_FIGURES = "{:.4g}".format
 
 
 def posterior_dataset(
@@ -57,7 +54,7 @@ def reported_terms(
     return draws, [*problem.coefficient_names, *problem.scalar_names, *levels]
 
 
-class RegressionFit:
+class RegressionFit(Summarised):
     """The posterior of a regression, as its ``fit`` and `load` return it.
 
     Attributes
@@ -85,16 +82,8 @@ class RegressionFit:
         )
         self.chains, self.draws = posterior.sizes["chain"], posterior.sizes["draw"]
 
-    def __repr__(self) -> str:
-        return f"{self._headline()}\n{self.summary().to_string(float_format=_FIGURES)}"
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html_text(self._headline())}</pre>{self.summary().to_html(float_format=_FIGURES)}"
-
-    def _headline(self) -> str:
-        state = (
-            "converged" if self.convergence.ok else f"NOT converged: {'; '.join(self.convergence.problems)}"
-        )
+    def _heading(self) -> str:
+        state = self.convergence.verdict
         size = f"{len(self.problem.terms.known):,} rows; {self.chains} × {self.draws:,} draws, {state}"
         return "\n".join([*repr(self.model).splitlines()[:2], size, *getattr(self.model, "notes", [])])
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bison_pymc.common.arrays import spaced
+from bison_pymc.common.style import BLUE, GREY, INK, axes_or_new
 from bison_pymc.common.summaries import describe
 from bison_pymc.common.text import plot_text
-from bison_pymc.plots.canvas import BLUE, GREY, INK, axes_or_new
 from bison_pymc.regression.predictions import average_expected, predictor_values
 
 if TYPE_CHECKING:

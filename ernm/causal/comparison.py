@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from bison_pymc.common.display import Summarised
 from bison_pymc.common.errors import ModelError
 from ernm.causal.results import Effects
 
@@ -16,17 +17,22 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
+class Comparison(Summarised):
     """Each model's `Effects`, by name, in ``effects``."""
 
     effects: Mapping[str, Effects]
 
-    def __repr__(self) -> str:
-        return f"{next(iter(self.effects.values())).question.description}\n{self.table()}"
+    def _heading(self) -> str:
+        return next(iter(self.effects.values())).question.description
 
-    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+    def _shown(self) -> pd.DataFrame:
+        return self.table()
+
+    def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
         """Stack the models' summaries, by ``model`` and ``term``."""
-        return pd.concat({name: found.summary(prob) for name, found in self.effects.items()}, names=["model"])
+        return pd.concat(
+            {name: found.summary(prob=prob) for name, found in self.effects.items()}, names=["model"]
+        )
 
     def table(self, digits: int = 2) -> pd.DataFrame:
         """Give "mean (sd)" as text, with a row for each effect and a column for each model."""

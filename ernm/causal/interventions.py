@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from bison_pymc.common.arguments import whole_number
+from bison_pymc.common.display import Summarised
 from bison_pymc.common.errors import DataError, ModelError, listed
-from bison_pymc.common.summaries import SUMMARY_COLUMNS
+from bison_pymc.common.summaries import SUMMARY_COLUMNS, describe_known
 from ernm.causal.equilibria import Equilibria, find_level
 from ernm.causal.kernels import CHANCE, CONCORDANT, DEGREE, ISOLATED, settle
 from ernm.causal.question import Indicator, choose_variables, complete_codes
-from ernm.causal.results import describe_known
 from ernm.causal.smoothing import denoise
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ _MOST_GROWTH = 16
 _NODES_AT_ONCE = 100_000
 
 
-class Policies:
+class Policies(Summarised):
     """What each policy would do, compared with treating nobody.
 
     The terms are ``prevalence``, the share of positive nodes under the policy, and these changes:
@@ -56,8 +56,8 @@ class Policies:
         self._values, self._noise = _estimate(runs, thetas)
         self.terms = (OUTCOME_TERMS + TIE_TERMS)[: runs.shape[-1]]
 
-    def __repr__(self) -> str:
-        return f"{self.description}\n{self.summary().round(3)}"
+    def _heading(self) -> str:
+        return self.description
 
     @property
     def draws(self) -> DataArray:
@@ -67,7 +67,7 @@ class Policies:
         coords = {"policy": list(self.coverage), "term": list(self.terms)}
         return DataArray(self._values, dims=("draw", "policy", "term"), coords=coords)
 
-    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+    def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
         """Summarise by ``policy`` and ``term``, with ``mc_error``, the simulation noise in one draw.
 
         A term about the treated or the untreated is left out of a policy that has none.

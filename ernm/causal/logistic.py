@@ -11,6 +11,7 @@ import pandas as pd
 
 from bison_pymc.common.arguments import whole_number
 from bison_pymc.common.arrays import spaced
+from bison_pymc.common.display import Printed, Summarised
 from bison_pymc.common.errors import ModelError, listed
 from bison_pymc.common.tables import label_text
 from ernm.causal.equilibria import Equilibria, find_level
@@ -39,7 +40,7 @@ _COUNTS = ("positive_peers", "treated_peers")
 _SETTLED = ("outcome", "positive", "treatment", "treated", "direction")
 
 
-class Logistic:
+class Logistic(Printed):
     """A regression of each node's outcome on its treatment and its numbers of positive and treated peers.
 
     It takes peers' outcomes as given, though each depends on the others. It is here to be compared with.
@@ -186,7 +187,7 @@ class Logistic:
 
 
 @dataclass(frozen=True, repr=False)
-class LogisticFit:
+class LogisticFit(Summarised):
     """The posterior of a `Logistic` model.
 
     Attributes
@@ -201,15 +202,15 @@ class LogisticFit:
     regression: Fit
     ties: Fit | None
 
-    def __repr__(self) -> str:
-        return f"Logistic regression of {self.model.outcome}\n{self.summary().round(3)}"
+    def _heading(self) -> str:
+        return f"Logistic regression of {self.model.outcome}"
 
     @property
     def idata(self) -> DataTree:
         """The regression's draws; the ERGM's are in ``ties.idata``."""
         return self.regression.idata
 
-    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+    def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
         """Summarise the ERGM's coefficients, if there are any, and then the regression's."""
         return pd.concat([fit.summary(prob=prob) for fit in (self.ties, self.regression) if fit])
 

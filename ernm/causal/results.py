@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bison_pymc.common.display import Summarised
 from bison_pymc.common.errors import ModelError
-from bison_pymc.common.summaries import SUMMARY_COLUMNS, describe, summary_probabilities
+from bison_pymc.common.summaries import SUMMARY_COLUMNS, describe_known
 from ernm.causal.estimands import Contrast, Estimates, Estimator
 from ernm.causal.question import Question, complete_codes
 
@@ -20,15 +21,15 @@ if TYPE_CHECKING:
     from xarray import DataArray
 
 
-class Effects:
+class Effects(Summarised):
     """The main effect of a treatment, and the effects of having exposed peers, in probability units."""
 
     def __init__(self, question: Question, estimator: Estimator) -> None:
         self.question = question
         self._estimator = estimator
 
-    def __repr__(self) -> str:
-        return f"{self.question.description}\n{self.summary().round(3)}"
+    def _heading(self) -> str:
+        return self.question.description
 
     @property
     def contrasts(self) -> Sequence[Contrast]:
@@ -42,7 +43,7 @@ class Effects:
 
         return DataArray(self._estimates.draws, dims=("draw", "term"), coords={"term": list(self._index)})
 
-    def summary(self, prob: float = 0.95, by: str | None = None) -> pd.DataFrame:
+    def summary(self, *, prob: float = 0.95, by: str | None = None) -> pd.DataFrame:
         """Summarise each effect.
 
         Parameters
@@ -78,7 +79,7 @@ class Effects:
         question = replace(self.question, description=f"{self.question.description}; each against one fewer")
         return Effects(question, replace(self._estimator, contrasts=steps))
 
-    def nodes(self, prob: float = 0.95) -> pd.DataFrame:
+    def nodes(self, *, prob: float = 0.95) -> pd.DataFrame:
         """Summarise each ego's own effects, by ``id`` and ``term``, where it reached them."""
         if self.question.pooled:
             raise ModelError("Pooled effects belong to no one node; use weighting='node'.")
@@ -113,14 +114,3 @@ class Effects:
             nodes=estimates.nodes,
             estimable=estimates.estimable,
         )
-
-
-def describe_known(draws: np.ndarray, prob: float) -> np.ndarray:
-    """Do as `describe`, over the draws of each quantity that are not NaN."""
-    summary_probabilities(prob)
-    known = np.isfinite(draws)
-    rows = describe(draws, prob)
-    for column in np.flatnonzero(known.any(axis=0) & ~known.all(axis=0)):
-        rows[column] = describe(draws[known[:, column], column, None], prob)
-    rows[~known.any(axis=0)] = np.nan
-    return rows

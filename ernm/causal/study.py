@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from bison_pymc.common.arguments import require_choice
+from bison_pymc.common.display import Summarised
 from bison_pymc.common.errors import ConvergenceWarning, ModelError
 from bison_pymc.common.replicates import run_replicates
 from ernm.causal.equilibria import Equilibria
@@ -30,7 +31,7 @@ _POSTERIOR_OPTIONS = ("draws", "networks")
 
 
 @dataclass(frozen=True, repr=False)
-class StudyResult:
+class StudyResult(Summarised):
     """What a simulation study found.
 
     Attributes
@@ -48,12 +49,14 @@ class StudyResult:
     estimates: pd.DataFrame
     fits: pd.DataFrame
 
-    def __repr__(self) -> str:
+    def _heading(self) -> str:
         problems = (self.fits["problem"] != "").sum()
-        heading = f"Mean estimate (coverage); {problems} of {len(self.fits)} fits reported a problem"
-        return f"{heading}\n{self.table()}"
+        return f"Mean estimate (coverage); {problems} of {len(self.fits)} fits reported a problem"
 
-    def summary(self, prob: float = 0.95, reference: str | None = None) -> pd.DataFrame:
+    def _shown(self) -> pd.DataFrame:
+        return self.table()
+
+    def summary(self, *, prob: float = 0.95, reference: str | None = None) -> pd.DataFrame:
         """Score each model's estimates of each effect.
 
         Parameters

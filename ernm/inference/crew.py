@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bison_pymc.common.arguments import whole_number
 from bison_pymc.common.progress import progress_bar
-from bison_pymc.common.threads import available_cores
+from bison_pymc.common.threads import available_cores, using_cores
 from ernm.chain import Chain, Seed
 from ernm.engine.exchange import restart
 from ernm.engine.state import INTERRUPTED
@@ -116,10 +115,10 @@ def crew_for(
     from threadpoolctl import threadpool_limits
 
     size = max(chains, LEAST_WORKERS)
-    threads = min(size, available_cores() if cores is None else whole_number("cores", cores, 1))
     with (
+        using_cores(cores),
         threadpool_limits(1, "blas"),
-        ThreadPoolExecutor(threads) as pool,
+        ThreadPoolExecutor(min(size, available_cores())) as pool,
         progress_bar("Starting", None, progress) as bar,
     ):
         yield Crew(model, np.random.default_rng(seed), size, pool, bar)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from bison_pymc.common.display import Summarised
 from bison_pymc.common.errors import ModelError, listed
 from bison_pymc.common.prior import Prior
 from bison_pymc.common.summaries import summary_probabilities
@@ -29,8 +30,8 @@ _EFFECTIVE_DRAWS = 1600
 _WIDEST_LOG_ODDS = 30
 
 
-@dataclass(frozen=True, eq=False)
-class Estimate(Analyses):
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimate(Summarised, Analyses):
     """A point estimate, which ignores the prior.
 
     Attributes
@@ -53,7 +54,7 @@ class Estimate(Analyses):
     covariance: pd.DataFrame
     mc_error: pd.Series
 
-    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+    def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
         """Return ``estimate, se, lower, upper, mc_error`` for each term, with Wald intervals."""
         se = np.sqrt(np.diag(self.covariance))
         margin = se * NormalDist().inv_cdf(summary_probabilities(prob)[-1])
@@ -65,8 +66,8 @@ class Estimate(Analyses):
         }
         return pd.DataFrame(columns | {"mc_error": self.mc_error})
 
-    def __repr__(self) -> str:
-        return f"{type(self.model).__name__}, {self.method}\n{self.summary().round(3)}"
+    def _heading(self) -> str:
+        return f"{type(self.model).__name__}, {self.method}"
 
 
 def _estimate(

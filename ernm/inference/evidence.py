@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bison_pymc.common.errors import ModelError
+from bison_pymc.common.errors import DegeneracyError, ModelError
 from bison_pymc.common.evidence import Evidence, evidence_table
 from ernm.chain import Chain, Seed
-from ernm.errors import DegeneracyError
 from ernm.fit import Fit
 from ernm.inference.crew import LEAST_WORKERS, Crew, Worker, crew_for
 from ernm.inference.exact import read_likelihood

@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bison_pymc.common.errors import listed
+from bison_pymc.common.errors import DegeneracyError, listed
 from ernm.engine.autocorrelation import decay_time
-from ernm.errors import DegeneracyError
 from ernm.inference.choices import PseudoLikelihood, invert, solve
 from ernm.inference.crew import LEAST_WORKERS, Crew, Worker
 

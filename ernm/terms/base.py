@@ -1,4 +1,4 @@
-"""What a term is, the table of terms, and the checks that their arguments share."""
+"""What a term is, and the table of terms."""
 
 from __future__ import annotations
 
@@ -11,13 +11,11 @@ import numpy as np
 
 from bison_pymc.common.arguments import require_choice
 from bison_pymc.common.errors import DataError, ModelError, listed, unknown
-from bison_pymc.common.tables import label_text
 from ernm.attributes import Attribute
 from ernm.engine.state import ChangeStatistic
 from ernm.formula import Call
 from ernm.network import Network
-
-MAX_STATISTICS = 500
+from ernm.terms.arguments import as_list, check_size, is_number
 
 type Definition = Callable[..., Term]
 TERMS: dict[str, Definition] = {}
@@ -194,81 +192,3 @@ def _offset(call: Call, context: Context) -> Term:
     return replace(
         term, labels=labels, text=call.text, offset=np.resize(np.array(values, float), len(labels))
     )
-
-
-def check_size(statistics: int) -> None:
-    """Refuse a term with no statistics, or with more than can be estimated."""
-    if statistics == 0:
-        raise ModelError(
-            "it has no statistics. An attribute needs at least two levels, and a list one value."
-        )
-    if statistics > MAX_STATISTICS:
-        raise ModelError(
-            f"{statistics:,} statistics are more than the limit of {MAX_STATISTICS}. Choose some with "
-            "levels=, or treat a measurement as a number, with nodecov or absdiff."
-        )
-
-
-def as_list(given: Any) -> list[Any]:
-    """Take one value, or a list of them."""
-    return given if isinstance(given, list) else [given]
-
-
-def is_number(value: Any) -> bool:
-    """Say whether a formula's argument is a finite number."""
-    return type(value) in (int, float) and bool(np.isfinite(value))
-
-
-def whole_numbers(given: Any, least: int) -> list[int]:
-    """Check one whole number, or a list of them."""
-    if not all(type(value) is int and value >= least for value in as_list(given)):
-        raise ModelError(f"expected whole numbers of at least {least}, such as 2 or [2, 3], not {given!r}.")
-    check_size(len(as_list(given)))
-    return as_list(given)
-
-
-def flag(name: str, given: Any) -> bool:
-    """Check an argument that is True or False."""
-    if not isinstance(given, bool):
-        raise ModelError(f"{name} must be True or False, not {given!r}.")
-    return given
-
-
-def geometric_weights(decay: Any, fixed: Any, length: int) -> np.ndarray:
-    """Return e^decay · (1 − (1 − e^−decay)^s) for s from 0, as a column."""
-    if not is_number(decay) or decay < 0:
-        raise ModelError(f"the decay must be a number of at least 0, such as 0.5, not {decay!r}.")
-    if fixed is not True:
-        raise ModelError("a decay is always fixed. Compare fits with several decays instead.")
-    return np.append(0, np.cumsum((-np.expm1(-decay)) ** np.arange(length - 1.0)))[:, None]
-
-
-def choose_levels(x: Attribute, levels: Any, *, drop_first: bool) -> tuple[np.ndarray, list[str]]:
-    """Return each level's column (-1 for none) and the levels that have one. True chooses them all."""
-    if levels is None or levels is True:
-        chosen = list(x.levels[1:] if drop_first and levels is None else x.levels)
-    else:
-        chosen = [label_text(level) for level in as_list(levels)]
-    for level in set(chosen) - set(x.levels):
-        raise ModelError(unknown(f"level of {x.name}", level, x.levels))
-    if len(set(chosen)) < len(chosen):
-        raise ModelError("a level is named twice.")
-    column = {level: place for place, level in enumerate(chosen)}
-    return np.array([column.get(level, -1) for level in x.levels]), chosen
-
-
-def pooled_or_split(stem: str, x: Attribute, levels: Any, diff: Any) -> tuple[list[str], np.ndarray]:
-    """Return labels and each level's column: one statistic for the chosen levels, or with `diff` one each."""
-    columns, chosen = choose_levels(x, levels, drop_first=False)
-    if flag("diff", diff):
-        return [f"{stem}.{level}" for level in chosen], columns
-    return [stem if levels is None else f"{stem}.{'+'.join(chosen)}"], np.minimum(columns, 0)
-
-
-def numbers_of(x: Attribute) -> np.ndarray:
-    """Return each level of an attribute as a number."""
-    if x.values is None:
-        raise ModelError(
-            f"{x.name!r} must be numeric, but holds {listed(x.levels, 3)}. Use a categorical term."
-        )
-    return x.values

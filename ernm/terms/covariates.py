@@ -7,16 +7,8 @@ import numpy as np
 from bison_pymc.common.arrays import covariate_span
 from bison_pymc.common.errors import ModelError, unknown
 from ernm.engine.state import ChangeStatistic, State, TermData, add_to_column
-from ernm.terms.base import (
-    Context,
-    Term,
-    check_size,
-    choose_levels,
-    flag,
-    numbers_of,
-    pooled_or_split,
-    register_term,
-)
+from ernm.terms.arguments import check_size, choose_levels, flag, numbers_of, pooled_or_split
+from ernm.terms.base import Context, Term, register_term
 from ernm.terms.node_changes import through_ties
 
 _INFIX = {"both": "", "in": "i", "out": "o"}

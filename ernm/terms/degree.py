@@ -6,7 +6,8 @@ import numpy as np
 
 from ernm.engine.graph import has_tie
 from ernm.engine.state import ChangeStatistic, State, TermData
-from ernm.terms.base import Context, Term, geometric_weights, register_term, whole_numbers
+from ernm.terms.arguments import geometric_weights, whole_numbers
+from ernm.terms.base import Context, Term, register_term
 
 _ONE_WAY = "Use its in- or out- form, such as istar, odegree or gwidegree."
 

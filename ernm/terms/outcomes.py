@@ -10,7 +10,8 @@ from bison_pymc.common.arrays import covariate_span
 from ernm.engine.compiling import inline
 from ernm.engine.graph import neighbours
 from ernm.engine.state import ChangeStatistic, State, TermData, add_to_column
-from ernm.terms.base import Context, Term, check_size, choose_levels, register_term
+from ernm.terms.arguments import check_size, choose_levels
+from ernm.terms.base import Context, Term, register_term
 
 
 @inline

@@ -10,7 +10,8 @@ from bison_pymc.common.arguments import require_choice
 from ernm.engine.compiling import inline
 from ernm.engine.graph import count_common, find_common, has_tie, neighbours
 from ernm.engine.state import ChangeStatistic, State, TermData
-from ernm.terms.base import Context, Term, geometric_weights, register_term, whole_numbers
+from ernm.terms.arguments import geometric_weights, whole_numbers
+from ernm.terms.base import Context, Term, register_term
 from ernm.terms.node_changes import by_rewiring
 
 # Whether a partner of the pair (i, j) is an in-neighbour of i, and of j, rather than an out-neighbour.

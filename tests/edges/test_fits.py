@@ -116,7 +116,7 @@ def test_variance_shares_and_social_differentiation(fit):
 
 
 def test_predictive_checks_pass_a_true_model_and_catch_a_wrong_one(study, fit):
-    assert fit.predict(seed=1).summary()["p_value"].between(0.02, 0.98).all()
+    assert fit.predict(seed=1).summary()["p_value"].gt(0.04).all()
     alike = study.model.replace(edges=bp.Independent(bp.Prior("Normal", mu=-2, sigma=0.01)))
     assert alike.fit(seed=1).predict(seed=1).summary()["p_value"]["sd of ratios"] == 0
     prior = alike.prior_predict(400, seed=1)

@@ -69,7 +69,7 @@ def test_predictions_and_contrasts_follow_from_the_coefficients():
     np.testing.assert_allclose(contrast[["mean", "p_positive"]], [difference.mean(), (difference > 0).mean()])
     doubling = fit.contrast("strength", [5, 10], scale="link")["mean"].item()
     assert doubling == pytest.approx(np.log(2) * (b[1] + b[3] / 2).mean())
-    assert 0.2 < fit.check(seed=1).summary().loc["mean", "p"] < 0.8
+    assert fit.check(seed=1).summary().loc["mean", "p_value"] > 0.4
     for ax in (
         fit.plot_effect("strength"),
         fit.plot_effect("sex"),

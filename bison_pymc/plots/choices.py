@@ -1,4 +1,4 @@
-"""What the plots share: axes, colours, and the choice of groups and periods."""
+"""What a plot of an edge fit shows: which groups, periods and traits, and in what unit."""
 
 from __future__ import annotations
 
@@ -13,24 +13,10 @@ from bison_pymc.common.errors import ModelError, unknown
 from bison_pymc.common.tables import find_column, label_text, typed_column
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
     from bison_pymc.edges.dyads import Group
     from bison_pymc.edges.fit import EdgeFit
 
 type Choice = str | float | Sequence[str | float] | None
-
-INK, BLUE, ORANGE, GREY = "#1d2733", "#2b6cb0", "#dd6b20", "#a0aab5"
-
-
-def axes_or_new(ax: Axes | None, width: float, height: float) -> Axes:
-    """Take the caller's axes, or make a figure of this size in inches."""
-    if ax is None:
-        import matplotlib.pyplot as plt
-
-        ax = plt.subplots(figsize=(width, height), layout="compressed")[1]
-    ax.spines[["top", "right"]].set_visible(False)
-    return ax
 
 
 def weight_name(fit: EdgeFit, scale: str = "weight") -> str:

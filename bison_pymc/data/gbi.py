@@ -1,0 +1,203 @@
+"""The reader for group-by-individual tables."""
+
+import re
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bison_pymc.common.arguments import require_choice
+from bison_pymc.common.errors import DataError, listed
+from bison_pymc.common.ids import id_column, locate, natural_sorted
+from bison_pymc.common.matrices import with_row_labels
+from bison_pymc.common.sheets import name_key
+from bison_pymc.common.tables import (
+    TableLike,
+    label_text,
+    numeric_column,
+    read_table,
+    refuse_rows,
+)
+from bison_pymc.data.association import Associations, Sightings
+from bison_pymc.data.groups import GATHERING_NAMES, join_gatherings, unique_names
+from bison_pymc.data.population import Population
+from bison_pymc.data.report import Names, Report, as_names
+
+_INDIVIDUAL_NAMES = ("individual", "animal", "bird", "name", "node")
+
+
+def from_gbi(
+    table: TableLike | NDArray,
+    *,
+    individuals: Literal["columns", "rows"] | None = None,
+    label: str | None = None,
+    gatherings: TableLike | None = None,
+    period: str | None = None,
+    by: Names = None,
+    covariates: Names = None,
+    aggregate: bool = True,
+    nodes: TableLike | None = None,
+    group: str | None = None,
+    entry: str | None = None,
+    exit: str | None = None,
+    time: str | None = None,
+    dayfirst: bool | None = None,
+    outsiders: Literal["error", "drop"] = "error",
+) -> pd.DataFrame:
+    """Turn a group-by-individual table into dyads.
+
+    Parameters
+    ----------
+    table
+        0 and 1, with a row for each gathering and a column for each individual, or the reverse. Where
+        no cell holds 0, empty cells stand for it. An array's individuals are numbered from 1.
+    individuals
+        Whether individuals are in the ``"columns"`` or the ``"rows"``. Left out, they are in the
+        columns unless the table's labels show otherwise, which is then reported.
+    label
+        The column that labels the rows. Left out, it is a DataFrame's index, or the one column that
+        plainly holds labels.
+    gatherings
+        A table with a row for each gathering, labelled in a column named as `label` is, or else in its
+        first. It may hold the columns named by `period`, `by`, `covariates` and `time`.
+    period, by, covariates, aggregate, nodes, group, entry, exit, time, dayfirst, outsiders
+        As in `from_groups`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        As from `from_groups`.
+
+    Examples
+    --------
+    >>> dyads = from_gbi(datasets.southern_women())
+    >>> BinaryModel("events", dyads, effort="effort").fit()
+    """
+    require_choice("value of individuals=", individuals, ["columns", "rows", None], DataError)
+    report, by, covariates = Report(), as_names(by), as_names(covariates)
+    population = Population(
+        nodes, id="id", by=by, group=group, entry=entry, exit=exit, time=time, dayfirst=dayfirst,
+        outsiders=outsiders,
+    )  # fmt: skip
+    needed = as_names([*by, *covariates, *as_names(period), *as_names(time)])
+    own = needed if gatherings is None else []
+    cells = read_table(
+        _with_index(table), columns=[*as_names(label), *own], optional=needed, what="GBI table"
+    )
+    if cells.empty:
+        raise DataError("The GBI table has no rows.")
+    label = label or _label_column(cells.drop(columns=needed, errors="ignore"))
+    marks = [name for name in cells if name != label and name not in needed]
+    row_names = id_column(cells, label).tolist() if label else [str(row + 1) for row in range(len(cells))]
+    column_names = [label_text(name) for name in marks]
+    row, column = _marked(cells, marks)
+    if (individuals or _orientation(label, row_names, column_names, report)) == "columns":
+        ids, node, names, gathering, about = column_names, column, row_names, row, cells.drop(columns=marks)
+    elif any(name in cells for name in needed):
+        raise DataError("With individuals in the rows, pass the columns about gatherings in gatherings=.")
+    else:
+        ids, node, names, gathering = row_names, row, column_names, column
+        about = pd.DataFrame(index=range(len(names)))
+    labels = _distinct_ids(ids)
+    if gatherings is not None:
+        about = join_gatherings(about, names, gatherings, label, needed)
+    found = Sightings(
+        labels, locate(ids, labels, what="GBI table")[node], gathering, about, unique_names(names)
+    )
+    return Associations(found, population, report, period=period, by=by, covariates=covariates).table(
+        aggregate
+    )
+
+
+def _with_index(table: TableLike | NDArray) -> TableLike:
+    if isinstance(table, np.ndarray) and table.ndim == 2:
+        return pd.DataFrame(table, columns=range(1, table.shape[1] + 1))
+    if isinstance(table, pd.DataFrame) and (table.index.name or not isinstance(table.index, pd.RangeIndex)):
+        labelled = table.shape[1] and _label_column(read_table(table.iloc[:, :1]))
+        return table if labelled else with_row_labels(table, table.index)
+    return table
+
+
+def _label_column(cells: pd.DataFrame) -> str | None:
+    """Find the column of labels: the first or last, if it is named as one or holds next to no 0 and 1."""
+    known = (*GATHERING_NAMES, "id", "individual", name_key("Unnamed: 0"))
+    for name in cells.columns[[0, -1]] if cells.shape[1] else ():
+        is_mark = cells[name].astype("str").fillna("").str.fullmatch(r"(?i)[01](\.0*)?|true|false|na|x|")
+        if name_key(name) in known or is_mark.mean() < 0.5:
+            return str(name)
+    return None
+
+
+def _marked(cells: pd.DataFrame, marks: list[str]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Find the cells that hold 1, a column at a time so that the table is never copied."""
+    if not marks:
+        raise DataError("The GBI table has no columns of 0 and 1.")
+    rows, zeros, gap = [], False, None
+    remedy = (
+        "Name a column that is not an individual's or a gathering's in label= or covariates=, or remove it"
+    )
+    for name in marks:
+        column = cells[name]
+        zero, one = (0, 1) if pd.api.types.is_numeric_dtype(column) else ("0", "1")
+        absent, present = ((column == mark).to_numpy(bool, na_value=False) for mark in (zero, one))
+        if not (absent | present).all():
+            shown = cells[list(dict.fromkeys([cells.columns[0], name]))]
+            try:
+                values = numeric_column(shown, name, allow_missing=True)
+            except DataError as error:
+                raise DataError(f"{error}\n{remedy}.") from None
+            absent, present, empty = values == 0, values == 1, np.isnan(values)
+            refuse_rows(shown, ~(absent | present | empty), f"Column {name!r} must hold 0 or 1. {remedy}")
+            gap = gap or ((shown, empty) if empty.any() else None)
+        zeros |= bool(absent.any())
+        rows.append(np.flatnonzero(present))
+    if zeros and gap:
+        problem = (
+            "has both zeros and missing cells. Write 0 for not seen; give times away by entry= and exit="
+        )
+        refuse_rows(*gap, f"The GBI table {problem}")
+    return np.concatenate(rows), np.repeat(np.arange(len(marks)), [found.size for found in rows])
+
+
+def _orientation(label: str | None, rows: list[str], columns: list[str], report: Report) -> str:
+    key = name_key(label).removesuffix("id")
+    if label is None or key in GATHERING_NAMES:
+        return "columns"
+    stem = _serial_stem(columns)
+    nameless = key in {"", name_key("Unnamed: 0")}
+    numbered = stem is not None and _serial_stem(rows) is None and len(columns) > len(rows)
+    if key in _INDIVIDUAL_NAMES or stem in GATHERING_NAMES or (nameless and numbered):
+        report.tell(
+            f"Took the rows ({listed(rows, 2)}) for individuals and the columns ({listed(columns, 2)}) for "
+            "gatherings. Pass individuals='rows' to confirm it, or individuals='columns'."
+        )
+        return "rows"
+    if not key and _serial_stem(rows) not in ("", "g", *GATHERING_NAMES):
+        raise DataError(
+            f"The ids in column {label!r} could be of individuals or of gatherings. "
+            "Pass individuals='rows' or individuals='columns'."
+        )
+    return "columns"
+
+
+def _serial_stem(labels: list[str]) -> str | None:
+    """Give what comes before the number in labels that run c1, c2, c3 ...; None for any others."""
+    parts = [re.fullmatch(r"(\D*)(\d+)", label) for label in labels]
+    stems = {name_key(part[1]) for part in parts if part}
+    numbers = sorted(int(part[2]) for part in parts if part)
+    serial = (
+        len(stems) == 1 and numbers[0] <= 1 and numbers == list(range(numbers[0], numbers[0] + len(labels)))
+    )
+    return stems.pop() if serial else None
+
+
+def _distinct_ids(ids: list[str]) -> list[str]:
+    index = pd.Index(ids)
+    if index.has_duplicates:
+        raise DataError(
+            f"The GBI table lists {listed(index[index.duplicated()])} twice. Merge or rename them."
+        )
+    if any(name.startswith("Unnamed: ") for name in ids):
+        raise DataError("A column of the GBI table has no name. Give it the individual's id.")
+    return natural_sorted(ids)
