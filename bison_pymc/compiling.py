@@ -25,6 +25,8 @@ from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.link.numba.cache import compile_numba_function_src, hash_from_pickle_dump
 from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
 
+from bison_pymc.common.arguments import generator
+
 _MOST_KEPT = 32
 _DOUBLES = types.CPointer(types.double)
 _CALLBACK = """
@@ -100,9 +102,7 @@ class CompiledModel:
             dims={},
             compiled_logp_func=self._code.log_density,
             compiled_expand_func=_copier(),
-            initial_point_func=lambda seed: (
-                self.start + np.random.default_rng(seed).uniform(-scatter, scatter, size)
-            ),
+            initial_point_func=lambda seed: self.start + generator(seed).uniform(-scatter, scatter, size),
             # Held here so that the addresses stay valid.
             shared_data={str(k): array for k, array in enumerate(self._arguments)},
             shared_var_keys={},

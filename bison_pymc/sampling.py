@@ -15,6 +15,7 @@ import xarray as xr
 from arviz_base import dict_to_dataset
 from threadpoolctl import threadpool_limits
 
+from bison_pymc.common.arguments import generator
 from bison_pymc.common.convergence import (
     DEFAULT_DRAWS,
     MIN_ESS,
@@ -106,7 +107,7 @@ def sample_model(
         Picks from the draws the quantities that must converge, as (chain, draw, term), with their names.
     draws
         Draws in each chain. If None, the run is repeated with smaller steps while transitions diverge,
-        and at greater length while R-hat or the ESS falls short, within a budget.
+        and lengthened while R-hat or the ESS falls short, within a budget.
     start
         Starting values of free variables, by name; the chains begin scattered about them.
     keep
@@ -117,24 +118,40 @@ def sample_model(
     length = draws or DEFAULT_DRAWS
     size = 8 * chains * 4 * len(compiled.start)
     require_memory(size * (length + tune), "sampling this model", "Ask for fewer draws or chains.")
-    for run_seed in np.random.default_rng(seed).integers(2**32, size=_MOST_RUNS):
+    # Past this length, a longer run could exhaust the memory and lose the one in hand.
+    longest, earlier = min(_MOST_DRAWS, int(6e9 / size)), None
+    for run_seed in generator(seed).integers(2**32, size=_MOST_RUNS):
         idata = _run(compiled, int(run_seed), length, chains, tune, target_accept, progress)
+        idata = idata if earlier is None else _appended(earlier, idata)
         divergences = int(idata["sample_stats"]["diverging"].sum())
         convergence = check_convergence(*monitor(idata), divergences)
         if convergence.ok or draws is not None:
             break
+        done = wanted = idata["posterior"].sizes["draw"]
+        if not replace(convergence, divergences=0).ok:
+            growth = min(max(2, math.ceil(2 * MIN_ESS / max(convergence.ess, 1))), 4)
+            wanted = max(done, min(done * growth, longest))
         if divergences:
             stricter = [level for level in _STRICTER if level > target_accept] or [target_accept]
             target_accept, tune = stricter[min(divergences > 3, len(stricter) - 1)], max(tune, 600)
-        if not replace(convergence, divergences=0).ok:
-            growth = min(max(2, math.ceil(2 * MIN_ESS / max(convergence.ess, 1))), 4)
-            # Past this size, a longer run could exhaust the memory and lose the one in hand.
-            length = max(length, min(length * growth, _MOST_DRAWS, int(6e9 / size)))
+        # Draws that are only too few are kept; those beside a divergence may be biased.
+        earlier, length = (None, wanted) if divergences else (idata, wanted - done)
+        if length == 0:
+            break
     convergence.warn(
         "Ask for more with draws=, or leave it out to let the fit choose. If that does not help, use tighter "
         "priors or a simpler model."
     )
     return idata, convergence
+
+
+def _appended(earlier: xr.DataTree, later: xr.DataTree) -> xr.DataTree:
+    """Lengthen each chain by the draws of another run."""
+    groups = {}
+    for name in ("posterior", "sample_stats"):
+        joined = xr.concat([earlier[name].to_dataset(), later[name].to_dataset()], "draw")
+        groups[name] = joined.assign_coords(draw=np.arange(joined.sizes["draw"]))
+    return xr.DataTree.from_dict(groups)
 
 
 def _run(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bison_pymc.common.arguments import require_choice
+from bison_pymc.common.arguments import generator, require_choice, require_flags
 from bison_pymc.common.errors import ModelError
 from bison_pymc.common.limits import MAX_NODES, MAX_ROWS, require_at_most
 from bison_pymc.common.prior import Prior
@@ -80,6 +80,7 @@ def simulate_study(
     >>> study = bp.simulate_study("count", 20, edges=bp.Hierarchical("kinship"), parameters={"kinship": 2})
     >>> fit = study.model.fit()
     """
+    require_flags(directed=directed)
     require_choice("kind of observation", kind, _KINDS)
     if n_nodes < 2 or sessions < 1:
         raise ModelError("A study needs at least 2 nodes and 1 session.")
@@ -88,7 +89,7 @@ def simulate_study(
         n_nodes**2 * sessions // (2 - directed), MAX_ROWS, "rows", "Simulate fewer nodes or sessions."
     )
     builder, usual_effort, level = _KINDS[kind]
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     nodes, rows = _design(n_nodes, directed, sessions, effort or usual_effort, rng)
     if kind == "binary":
         rows["effort"] = rows["effort"].round().clip(lower=1)

@@ -17,6 +17,7 @@ from .shared import DataError as DataError
 from .shared import DegeneracyError as DegeneracyError
 from .shared import ModelError as ModelError
 from .shared import Prior as Prior
+from .shared import summarize_draws as summarize_draws
 from .shared import write_table as write_table
 from .simulation import Simulation as Simulation
 from .terms import Term as Term

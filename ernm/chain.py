@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bison_pymc.common.arguments import Seed, generator
 from bison_pymc.common.errors import DegeneracyError, ModelError
 from ernm.engine.changes import copy_state, toggle_all
 from ernm.engine.sampler import advance, record
@@ -19,7 +20,6 @@ from ernm.terms import Term, compile_terms
 if TYPE_CHECKING:
     from ernm.models import Model
 
-type Seed = int | np.random.SeedSequence | np.random.Generator | None
 
 _MOST_EXACT_BITS = 2048
 _LEAST_TIE_LIMIT = 1_000_000
@@ -104,7 +104,7 @@ class Chain(State):
 
     def reseed(self, seed: Seed) -> None:
         """Give the chain a new stream of random numbers."""
-        source = np.random.SFC64(np.random.default_rng(seed).integers(2**63, size=4))
+        source = np.random.SFC64(generator(seed).integers(2**63, size=4))
         self.generator = unshared(source.state["state"]["state"])
 
     def index(self, name: str) -> int:

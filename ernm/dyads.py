@@ -13,11 +13,10 @@ from bison_pymc.common import matrices
 from bison_pymc.common.errors import DataError, warn
 from bison_pymc.common.ids import id_column, locate
 from bison_pymc.common.limits import require_memory
-from bison_pymc.common.tables import TableLike, numeric_column, read_table, refuse_rows
+from bison_pymc.common.tables import TableLike, numeric_column, read_pairs, refuse_rows
 
 ENDS = ("source", "target")
 NO_DYADS = np.empty((0, 2), dtype=np.int64)
-_OTHER_ENDS = (("node_1", "node_2"), ("from", "to"))
 _TIE_VALUES = ("weight", "value", "tie")
 
 
@@ -25,19 +24,10 @@ def read_dyads(
     source: TableLike, what: str, dyad: Sequence[str] | None = None, columns: Sequence[str] = ()
 ) -> pd.DataFrame:
     """Read a table with a row for each dyad, and put the ids of its ends in ``source`` and ``target``."""
-    if dyad is not None and (isinstance(dyad, str) or len(dyad) != 2):
-        raise DataError(f'dyad must name two columns, as in dyad=("ego", "alter"); got {dyad!r}.')
-    refusals = []
-    for ends in [ENDS, *_OTHER_ENDS] if dyad is None else [tuple(dyad)]:
-        try:
-            table = read_table(source, columns=[*ends, *columns], optional=_TIE_VALUES, what=what)
-        except DataError as error:
-            refusals.append(error)
-            continue
-        table = table.assign(source=id_column(table, ends[0]), target=id_column(table, ends[1]))
-        refuse_rows(table, table["source"] == table["target"], f"The {what} ties a node to itself; remove it")
-        return table
-    raise refusals[0]
+    table, ends = read_pairs(source, dyad, columns=columns, optional=_TIE_VALUES, what=what)
+    table = table.assign(source=id_column(table, ends[0]), target=id_column(table, ends[1]))
+    refuse_rows(table, table["source"] == table["target"], f"The {what} ties a node to itself; remove it")
+    return table
 
 
 def positions(table: pd.DataFrame, ids: np.ndarray) -> np.ndarray:

@@ -11,15 +11,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bison_pymc.common.arguments import Seed, generator
 from bison_pymc.common.convergence import Convergence, check_convergence
 from bison_pymc.common.display import Summarised
 from bison_pymc.common.errors import listed
 from bison_pymc.common.evidence import Evidence
+from bison_pymc.common.plotting import forest
 from bison_pymc.common.summaries import summarize
 from ernm.analyses import Analyses
 
 if TYPE_CHECKING:
     import xarray as xr
+    from matplotlib.axes import Axes
 
     from ernm.chain import Seed
     from ernm.inference.tuning import Tuning
@@ -127,7 +130,7 @@ class Fit(Summarised, Analyses):
 
     def next_seed(self, seed: Seed) -> np.random.Generator:
         """Return random numbers for further work: fixed by the draws and the seed, and never reused."""
-        given = 0 if seed is None else int(np.random.default_rng(seed).integers(2**63))
+        given = 0 if seed is None else int(generator(seed).integers(2**63))
         return np.random.default_rng([zlib.crc32(self.theta.tobytes()), given])
 
     def extend(
@@ -176,6 +179,10 @@ class Fit(Summarised, Analyses):
         from ernm.inference.evidence import log_evidence
 
         return log_evidence(self, seed, effort, progress)
+
+    def plot_coefficients(self, *, ax: Axes | None = None, prob: float = 0.95) -> Axes:
+        """Draw a forest plot of the coefficients."""
+        return forest(self.model.labels, self.theta.reshape(-1, self.theta.shape[2]), "coefficient", ax, prob)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, with its model and data, to one netCDF file that `ernm.load` and ArviZ can read."""

@@ -34,11 +34,16 @@ def parse(formula: str) -> list[Call]:
     """Split a formula into its terms.
 
     Arguments become numbers, text, booleans, lists or nested calls. A bare name is text. R's ``c(2, 3)``,
-    ``2:3``, ``TRUE`` and a leading ``~`` are understood.
+    ``2:3``, ``TRUE`` and a ``~`` before the terms or an attribute are understood.
     """
     if not isinstance(formula, str):
         raise ModelError(f'A formula must be text, such as "edges + gwesp(0.5)", not {formula!r}.')
     reader = _Reader(formula)
+    if reader.peek(1) == "~" or any(text == "|" for _, text, _ in reader.tokens):
+        raise ModelError(
+            f"Give the terms of {formula!r} alone. The network is the model's second argument, and a random "
+            "attribute goes in outcome=."
+        )
     reader.skip("~")
     calls = [reader.call(0)]
     while reader.skip("+"):
@@ -107,6 +112,7 @@ class _Reader:
         return args, kwargs
 
     def value(self, depth: int) -> Any:
+        self.skip("~")
         if self.skip("["):
             return self.arguments("]", depth)[0]
         if self.kind == "number":

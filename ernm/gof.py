@@ -62,9 +62,7 @@ class GoodnessOfFit(Summarised):
 
         ``p_value`` is twice the share of simulations at or beyond the observed value on its rarer side.
         """
-        # Running sums of one statistic can differ by rounding alone.
-        observed, simulated = (table.to_numpy().round(6) for table in (self.observed, self.simulated))
-        return check_table(observed, simulated, self.simulated.columns, prob)
+        return check_table(self.observed.to_numpy(), self.simulated.to_numpy(), self.simulated.columns, prob)
 
     def plot(
         self, statistics: str | Sequence[str] | None = None, *, ax: Axes | None = None, **options: Any

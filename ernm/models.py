@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 import pandas as pd
 
+from bison_pymc.common.arguments import Seed
 from bison_pymc.common.errors import ModelError, listed, unknown
 from ernm.analyses import Analyses
-from ernm.chain import Chain, Seed
+from ernm.chain import Chain
 from ernm.moves import conditional_moves, free_moves
 from ernm.network import Network
 from ernm.simulation import Simulation, simulate

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from bison_pymc.common.arguments import require_choice
+from bison_pymc.common.arguments import require_choice, require_field_flags, require_flags
 from bison_pymc.common.errors import DataError, listed
 from bison_pymc.common.ids import align_nodes, check_case, id_column, locate, natural_sorted
 from bison_pymc.common.limits import require_at_most, require_memory
@@ -62,6 +62,7 @@ class Network:
     dyad_covariates: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        require_field_flags(self)
         if self.n < 2:
             raise DataError(f"A network needs at least two nodes, and this one has {self.n}.")
         require_at_most(self.n, MAX_NODES, "nodes", "Analyse a part of the network.")
@@ -105,7 +106,8 @@ class Network:
         directed : bool
             Whether a row is a tie from its first node to its second.
         dyad : pair of str, optional
-            The columns of the ends, if not ``source, target``, ``node_1, node_2`` or ``from, to``.
+            The columns of the ends, if not ``source, target``, ``node_1, node_2``, ``from, to`` or
+            ``actor, receiver``.
         id : str
             The node table's column of ids.
         tie : str, optional
@@ -115,6 +117,7 @@ class Network:
         no_isolates : bool
             States that every node has a tie, so that no node table is needed.
         """
+        require_flags(directed=directed, no_isolates=no_isolates)
         table = dyads.read_dyads(edges, "edge table", dyad, [] if tie is None else [tie])
         values = dyads.tie_values(table, tie)
         if missing is not None:

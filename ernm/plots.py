@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
 from bison_pymc.common.arguments import require_choice
-from bison_pymc.common.style import BLUE, GREY, INK, SERIES, axes_or_new
+from bison_pymc.common.plotting import BLUE, GREY, INK, SERIES, axes_or_new
 from bison_pymc.common.text import plot_text
 
 if TYPE_CHECKING:

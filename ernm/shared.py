@@ -2,6 +2,7 @@
 
 from bison_pymc.common.errors import ConvergenceWarning, DataError, DegeneracyError, ModelError
 from bison_pymc.common.prior import Prior
+from bison_pymc.common.summaries import summarize_draws
 from bison_pymc.common.text import write_table
 
 __all__ = [
@@ -10,5 +11,6 @@ __all__ = [
     "DegeneracyError",
     "ModelError",
     "Prior",
+    "summarize_draws",
     "write_table",
 ]

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bison_pymc.common.arguments import whole_number
+from bison_pymc.common.arguments import Seed, whole_number
 from bison_pymc.common.limits import MAX_DRAWS, require_at_most, require_memory
 from bison_pymc.common.progress import progress_bar
-from ernm.chain import Seed
 from ernm.network import Network
 
 if TYPE_CHECKING:

@@ -13,6 +13,12 @@ class DataError(ValueError):
     """The data cannot be used as they are; the message names the cause and the remedy."""
 
 
+class MissingColumnError(DataError):
+    """A table lacks the column whose name is in `column`."""
+
+    column: str
+
+
 class ModelError(ValueError):
     """The model cannot be built or fitted as specified; the message names the cause and the remedy."""
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from numbers import Real
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,12 +12,15 @@ import pandas as pd
 from bison_pymc.common.convergence import diagnose
 from bison_pymc.common.errors import ModelError
 
+if TYPE_CHECKING:
+    import xarray as xr
+
 SUMMARY_COLUMNS = ["mean", "sd", "median", "lower", "upper"]
 
 
 def summary_probabilities(prob: float) -> np.ndarray:
     """Return the probabilities of the median and of the ends of the equal-tailed interval."""
-    if not 0 < prob < 1:
+    if not isinstance(prob, Real) or not 0 < prob < 1:
         raise ModelError(f"prob must lie between 0 and 1, as in prob=0.95; got {prob!r}.")
     return np.array([0.5, (1 - prob) / 2, (1 + prob) / 2])
 
@@ -81,5 +86,35 @@ def check_table(observed: np.ndarray, simulated: np.ndarray, index: pd.Index, pr
     table = pd.DataFrame(describe_known(simulated, prob), index, SUMMARY_COLUMNS)
     table.insert(0, "observed", pd.DataFrame(observed).mean().to_numpy())
     gaps = pd.DataFrame(simulated - observed)
+    # Running sums of one statistic can differ by rounding alone.
+    gaps = gaps.mask(gaps.abs() <= 1e-8 * pd.DataFrame(simulated).abs().max(), 0)
     tails = np.minimum((gaps >= 0).sum(), (gaps <= 0).sum()) / gaps.count()
     return table.assign(p_value=np.minimum(1, 2 * tails.to_numpy()))
+
+
+def summarize_draws(draws: xr.DataArray, *, prob: float = 0.95) -> pd.DataFrame:
+    """Summarise any labelled draws, such as those of a metric.
+
+    Parameters
+    ----------
+    draws : xarray.DataArray
+        With a dimension ``draw``, and perhaps ``chain``.
+    prob : float
+        Probability of the equal-tailed interval.
+
+    Returns
+    -------
+    DataFrame
+        ``mean, sd, median, lower, upper``, indexed by the other dimensions.
+
+    Examples
+    --------
+    >>> bp.summarize_draws(fit.metric("eigenvector"))
+    """
+    if "draw" not in getattr(draws, "dims", ()):
+        raise ModelError('summarize_draws takes a DataArray of draws, such as fit.metric("strength").')
+    others = [dim for dim in draws.dims if dim not in ("chain", "draw")]
+    levels = [draws.get_index(dim) for dim in others] or [pd.Index([draws.name], name="term")]
+    index = pd.MultiIndex.from_product(levels) if len(levels) > 1 else levels[0]
+    values = draws.transpose(..., *others).to_numpy().reshape(-1, len(index))
+    return pd.DataFrame(describe_known(values, prob), index, SUMMARY_COLUMNS)

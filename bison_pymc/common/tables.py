@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from bison_pymc.common.errors import DataError, listed, unknown
+from bison_pymc.common.errors import DataError, MissingColumnError, ModelError, listed, unknown
 from bison_pymc.common.limits import MAX_ROWS, require_at_most
 from bison_pymc.common.sheets import COMMA_LOCALE, name_key, read_sheet
 
 type TableLike = pd.DataFrame | str | os.PathLike[str]
 
+USUAL_ENDS = (("node_1", "node_2"), ("source", "target"), ("from", "to"), ("actor", "receiver"))
 _MISSING = ("", "na", "n/a", "nan", "null", "#n/a", "<na>")
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 _TRUTH = {"true": "1", "false": "0"}
@@ -69,6 +70,31 @@ def read_table(
     return table.rename(columns=spelling)
 
 
+def read_pairs(
+    source: TableLike,
+    dyad: Sequence[str] | None,
+    *,
+    columns: Sequence[str] = (),
+    optional: Sequence[str] = (),
+    what: str,
+) -> tuple[pd.DataFrame, tuple[str, str]]:
+    """Read a table of pairs of nodes, and name its two columns of ids: `dyad`, or else a usual pair."""
+    if dyad is not None and (isinstance(dyad, str) or len(dyad) != 2 or dyad[0] == dyad[1]):
+        raise ModelError(f'dyad must name two columns, as in dyad=("actor", "receiver"); got {dyad!r}.')
+    refusals = []
+    for first, second in USUAL_ENDS if dyad is None else [dyad]:
+        try:
+            table = read_table(source, columns=[first, second, *columns], optional=optional, what=what)
+        except MissingColumnError as error:
+            if error.column not in (first, second):
+                raise
+            refusals.append(error)
+        else:
+            return table, (first, second)
+    nearest = max(map(str, refusals), key=lambda message: "Did you mean" in message)
+    raise DataError(f"{nearest} Name the two columns of ids with dyad=.")
+
+
 def _from_frame(frame: pd.DataFrame, required: Sequence[str]) -> pd.DataFrame:
     table = frame.set_axis([str(name).strip() for name in frame.columns], axis=1)
     absent = {name_key(name) for name in required if not _matches(table, name)}
@@ -89,7 +115,9 @@ def find_column(table: pd.DataFrame, name: str, *, what: str = "table") -> str:
     """Give the table's own spelling of a column's name, or refuse it with the nearest names."""
     matches = _matches(table, name)
     if not matches:
-        raise DataError(f"In the {what}: {unknown('column', name, table.columns)}")
+        error = MissingColumnError(f"In the {what}: {unknown('column', name, table.columns)}")
+        error.column = name
+        raise error
     if len(matches) > 1:
         raise DataError(f"In the {what}, {name!r} could mean {listed(map(repr, matches))}. Spell it exactly.")
     return matches[0]

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logsumexp
 
+from bison_pymc.common.arguments import generator
 from bison_pymc.common.errors import ConvergenceWarning, ModelError, warn
 from bison_pymc.common.evidence import Evidence
 
@@ -103,7 +104,7 @@ def bridge_estimate(
         return target - proposal.log_density(points)
 
     at_posterior = log_ratio(held.reshape(-1, held.shape[2])).reshape(held.shape[:2])
-    at_proposal = log_ratio(proposal.draw(at_posterior.size, np.random.default_rng(seed)))
+    at_proposal = log_ratio(proposal.draw(at_posterior.size, generator(seed)))
     value, error = solve_bridge(at_posterior, at_proposal[None])
     return Evidence(value, error, "bridge sampling, warp III" if warp else "bridge sampling")
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bison_pymc.common.arguments import generator
 from bison_pymc.common.evidence import Evidence
 from bison_pymc.common.prior import Prior
 from bison_pymc.comparison.bridge import bridge_estimate
@@ -32,7 +33,7 @@ def edge_evidence(fit: EdgeFit, *, draws: int, warp: bool, seed: int | None) -> 
     # The coordinates are tuned to draws that the estimate itself does not use.
     early = np.arange(fit.chains * fit.draws) % fit.draws < fit.draws // 2
     space = Space(edge_parameters(plan, {name: value[early] for name, value in values.items()}), values)
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     likelihood = PairLikelihood(plan, rng)
 
     def log_density(points: Floats) -> Floats:

@@ -150,7 +150,8 @@ def _underlying(fit: Any) -> EdgeFit | RegressionFit:
         require_joint(fit)
         return fit.edge_fit
     if not isinstance(fit, EdgeFit | RegressionFit):
-        raise ModelError(f"Expected a fit, not a {type(fit).__name__}. Call .fit() on the model first.")
+        remedy = "Call .fit() on the model first; fits of the ernm package go to ernm.compare."
+        raise ModelError(f"Expected an edge fit or a regression's, not a {type(fit).__name__}. {remedy}")
     return fit
 
 

@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.sparse.linalg import lsqr
 from scipy.special import logsumexp
 
-from bison_pymc.common.arguments import whole_number
+from bison_pymc.common.arguments import generator, whole_number
 from bison_pymc.common.arrays import distinct
 from bison_pymc.common.errors import DataError, ModelError, listed
 from bison_pymc.common.ids import id_codes
@@ -111,7 +111,7 @@ def flock_test(
             "The model's events are no longer those of the table's gatherings. Select the records before "
             f"from_gbi or from_groups and leave their result unchanged, {_REMEDY}."
         )
-    rng, ratio, logs = np.random.default_rng(seed), PreferenceRatio(np.array([_FAINT_CV, _SCORED_CV])), []
+    rng, ratio, logs = generator(seed), PreferenceRatio(np.array([_FAINT_CV, _SCORED_CV])), []
     with progress_bar("shuffling", _PILOT_SHUFFLES + shuffles, progress) as bar:
         baseline = (
             sum(shuffler.shuffles(_PILOT_SHUFFLES, counts.size, rng), np.zeros(counts.size)) / _PILOT_SHUFFLES

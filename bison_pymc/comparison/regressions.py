@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import logsumexp
 
+from bison_pymc.common.arguments import generator
 from bison_pymc.common.arrays import spaced
 from bison_pymc.common.errors import ModelError
 from bison_pymc.common.evidence import Evidence
@@ -51,7 +52,7 @@ def response_evidence(fit: RegressionFit, networks: dict[str, EdgeFit], seed: in
     The bridge runs from the joint posterior to one in which the networks have not seen the response. The
     networks' own density is the same at both ends, so it cancels and only their metrics are needed.
     """
-    rng, units = np.random.default_rng(seed), _PriorUnits(fit)
+    rng, units = generator(seed), _PriorUnits(fit)
     values = units.from_natural(fit.values, fit.metrics)
     space = Space(units.parameters(values), values)
     points = space.draws.reshape(fit.chains, fit.draws, -1)

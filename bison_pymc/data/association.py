@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from bison_pymc.common.arguments import require_flags
 from bison_pymc.common.arrays import runs
 from bison_pymc.common.errors import DataError, listed
 from bison_pymc.common.tables import refuse_rows, typed_column
@@ -95,6 +96,7 @@ class Associations:
 
     def table(self, aggregate: bool) -> pd.DataFrame:
         """Build the table of dyads."""
+        require_flags(aggregate=aggregate)
         parts = list(self._parts())
         carried = [*self.by, *self.covariates] if aggregate else list(self.traits)
         remedy = "Leave out covariates that take many values." if aggregate else "Pass aggregate=True."

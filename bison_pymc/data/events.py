@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bison_pymc.common.arguments import require_flags
 from bison_pymc.common.errors import DataError, listed, unknown
 from bison_pymc.common.ids import id_codes, natural_sorted
 from bison_pymc.common.sheets import name_key
@@ -120,6 +121,7 @@ def from_events(
         `node_1` (the actor), `node_2`, `events` and `effort`. A pair that could meet but was never
         watched has effort 0. ``attrs["report"]`` says what was merged or left out.
     """
+    require_flags(directed=directed, bouts=bouts)
     report, by, where = Report(), as_names(by), dict(where or {})
     if len(as_names(dyad)) != 2:
         raise DataError(f"dyad= must name two different columns, not {dyad!r}.")

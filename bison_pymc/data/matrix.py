@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bison_pymc.common.arguments import require_flags
 from bison_pymc.common.errors import DataError, listed
 from bison_pymc.common.ids import locate, natural_sorted
 from bison_pymc.common.matrices import MatrixLike, read_matrix
@@ -39,6 +40,7 @@ def from_matrix(
     pandas.DataFrame
         `node_1`, `node_2`, `events` and `effort`. ``attrs["report"]`` says what was left out.
     """
+    require_flags(directed=directed)
     report = Report()
     events, names = read_matrix(counts, ids=ids, what="matrix of counts")
     require_rows(events.size // (1 if directed else 2), 0, "Convert each population by itself.")

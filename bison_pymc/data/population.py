@@ -13,8 +13,8 @@ from bison_pymc.common.errors import DataError, listed
 from bison_pymc.common.ids import check_case, id_codes, id_column, locate
 from bison_pymc.common.limits import MAX_NODES, require_at_most
 from bison_pymc.common.tables import TableLike, find_column, read_table, refuse_rows
+from bison_pymc.common.times import DAY, read_times
 from bison_pymc.data.report import Report, check_carried
-from bison_pymc.data.times import DAY, read_times
 
 
 class Roster(NamedTuple):

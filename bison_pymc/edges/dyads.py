@@ -13,6 +13,7 @@ from bison_pymc.common.errors import DataError, listed
 from bison_pymc.common.ids import check_case, id_codes, natural_sorted
 from bison_pymc.common.limits import MAX_NODES, MAX_ROWS, require_at_most
 from bison_pymc.common.tables import label_text, refuse_rows
+from bison_pymc.common.times import read_times
 
 
 class Group(NamedTuple):
@@ -212,16 +213,16 @@ def _periods(table: pd.DataFrame, name: str) -> tuple[np.ndarray, list[str], np.
 def _times(column: pd.Series, labels: pd.Series) -> np.ndarray:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return pd.Index(column.cat.categories.map(label_text)).get_indexer(labels).astype(float)
-    numbers = pd.to_numeric(labels, errors="coerce")
-    if numbers.notna().all():
-        return numbers.to_numpy(dtype=float)
-    dates = pd.to_datetime(labels, format="ISO8601", errors="coerce", utc=True)
-    if dates.notna().all():
-        return (dates - dates.min()).dt.total_seconds().to_numpy()
-    numbered = labels.str.extract(r"^(\D*)(\d+)$")
+    numbered = labels.str.extract(r"^(\D*[^\W\d]\D*)(\d+)$")
     if numbered[1].notna().all() and numbered[0].nunique() == 1:
         return numbered[1].to_numpy(dtype=float)
-    raise DataError(
-        f"The order of the periods in column {column.name!r} is unclear ({listed(labels)}). "
-        "Use numbers, dates such as 2024-03-01, or a pandas Categorical in order of time."
-    )
+    try:
+        times = read_times(labels.to_frame("period"), "period", dayfirst=None).values
+    except DataError:
+        times = np.full(len(labels), np.nan)
+    if np.isnan(times).any():
+        raise DataError(
+            f"The order of the periods in column {column.name!r} is unclear ({listed(labels)}). Use numbers, "
+            "dates that read only one way, such as 2024-03-01, or a pandas Categorical in order of time."
+        )
+    return times

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bison_pymc.common.arguments import generator
 from bison_pymc.common.convergence import DEFAULT_DRAWS, check_convergence, check_run_length
 from bison_pymc.common.errors import DataError, listed
 from bison_pymc.edges.fit import EdgeFit
@@ -23,7 +24,7 @@ def fit_model(
 ) -> EdgeFit:
     """Use quadrature for independent edges; otherwise NUTS, on the shared parameters alone if possible."""
     check_run_length(draws, chains)
-    plan, rng = model.plan, np.random.default_rng(seed)
+    plan, rng = model.plan, generator(seed)
     edge_seed, sampler_seed = rng.integers(2**32, size=2).tolist()
     if plan.is_exact:
         return EdgeFit(model, labelled(plan, {}, chains, draws or DEFAULT_DRAWS), edge_seed)
@@ -51,7 +52,7 @@ def fit_model(
         progress=progress,
         start=start_values(plan),
         keep={*parameter_axes(plan), "omega"},
-        target_accept=0.8 if easy else 0.9,
+        target_accept=0.8 if easy or plan.pins_every_sd else 0.9,
         tune=300 if easy else 400,
     )
     shared, omega = _extract(plan, idata, "")

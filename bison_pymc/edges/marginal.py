@@ -45,14 +45,18 @@ def exposure_shift(plan: Plan, xp: Backend, values: Values) -> tuple[Array, Arra
     totals, cells = plan.totals, plan.cells
     if plan.likelihood.link == "logit":
         return 0.0, 0.0
-    offset = plan.offset(xp, values)
-    if offset is None:
+    if plan.observation_effects.is_empty:
         shift = xp.data("log_effort", np.log(totals.effort + (totals.effort == 0)))
         return shift, -xp.data("edge_events", totals.events) * shift
-    edge = xp.data("row_edge", cells.edge)
-    exposure = xp.sum_by(xp.data("row_effort", cells.effort) * xp.exp(offset), edge, plan.n_edges)
+    # Many cells share their conditions, so each exponential serves many.
+    pattern, effects = plan.conditions
+    offset: Array = effects.evaluate(xp, values)
+    edge, pattern = xp.data("row_edge", cells.edge), xp.data("row_conditions", pattern)
+    exposure = xp.sum_by(
+        xp.data("row_effort", cells.effort) * xp.exp(offset)[..., pattern], edge, plan.n_edges
+    )
     shift = xp.log(exposure + xp.data("unwatched", (totals.effort == 0) * 1.0))
-    placed = xp.sum_by(xp.data("row_events", cells.events) * offset, edge, plan.n_edges)
+    placed = xp.sum_by(xp.data("row_events", cells.events) * offset[..., pattern], edge, plan.n_edges)
     return shift, placed - xp.data("edge_events", totals.events) * shift
 
 

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
 
-from bison_pymc.common.arguments import require_choice
+from bison_pymc.common.arguments import require_choice, require_field_flags
 from bison_pymc.common.display import Printed
 from bison_pymc.common.errors import DataError, ModelError
 from bison_pymc.common.prior import Prior
-from bison_pymc.common.tables import amount_column, read_table, refuse_rows
+from bison_pymc.common.tables import amount_column, read_pairs, read_table, refuse_rows
 from bison_pymc.common.threads import using_cores
 from bison_pymc.design import has_column
 from bison_pymc.edges import records
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from bison_pymc.edges.fit import EdgeFit
     from bison_pymc.edges.predictive import Predictive, Simulation
 
-_CHOICES = {"unobserved": ("predict", "absent"), "mirrored": (None, "copies", "separate")}
+_CHOICES = {"unobserved": (None, "predict", "absent"), "mirrored": (None, "copies", "separate")}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,8 +46,9 @@ class EdgeModel(Printed, ABC):
         edge weights: ``"contacts ~ visibility + (1|observer)"``.
     data : DataFrame or path
         One row for each observation, or for each dyad.
-    dyad : pair of str
-        The columns that name the two individuals; in a directed network, the sender first.
+    dyad : pair of str, optional
+        The columns that name the two individuals, if not ``node_1, node_2``, ``source, target``,
+        ``from, to`` or ``actor, receiver``. In a directed network the sender comes first.
     effort : str or number, optional
         The column of sampling effort, or one value for all rows. By default it is the column
         ``effort`` if there is one, and otherwise 1.
@@ -62,8 +63,9 @@ class EdgeModel(Printed, ABC):
         other parameters. Without it, sets of individuals that no row links have no edges between them.
     priors : dict of Prior, optional
         Priors in place of the defaults, by the names that the printed model shows.
-    unobserved : {"predict", "absent"}
-        Whether a pair of one group that has no row is predicted, or has no edge.
+    unobserved : {"predict", "absent"}, optional
+        Whether a pair of one group that has no row is predicted, or has no edge. By default it is
+        predicted, but a table that seems to have left out its zeros is refused.
     mirrored : {"copies", "separate"}, optional
         What is meant, if an undirected table lists every row as both A-B and B-A.
 
@@ -78,14 +80,14 @@ class EdgeModel(Printed, ABC):
     formula: str
     data: Any
     _: KW_ONLY
-    dyad: tuple[str, str] = ("node_1", "node_2")
+    dyad: Any = None
     effort: Any = None
     directed: bool = False
     nodes: Any = None
     edges: EdgeStructure = field(default_factory=Hierarchical)
     group: str | None = None
     priors: Mapping[str, Prior] | None = None
-    unobserved: Literal["predict", "absent"] = "predict"
+    unobserved: Literal["predict", "absent"] | None = None
     mirrored: Literal["copies", "separate"] | None = None
     plan: Plan = field(init=False)
     traits: pd.DataFrame | None = field(init=False)
@@ -103,12 +105,15 @@ class EdgeModel(Printed, ABC):
             directed=self.directed,
             group=self.group,
             period=self.edges.period_column,
-            complete=self.unobserved == "predict",
+            complete=self.unobserved != "absent",
         )
         rows, with_effects = self._measure(table, str(formula.response), edge, dyads.n_edges)
         kept = (rows.effort > 0) | with_effects
         if not (rows.effort > 0).any():
             raise DataError("The effort is 0 in every row, so nothing was observed.")
+        if self.unobserved is None:
+            records.refuse_missing_zeros(rows)
+            self._set(unobserved="predict")
         if not self.directed:
             named = [name for name in records.plain_variables(formula.factors) if has_column(table, name)]
             kept &= records.unmirrored(
@@ -265,13 +270,10 @@ class EdgeModel(Printed, ABC):
             object.__setattr__(self, name, value)
 
     def _check_options(self) -> None:
+        require_field_flags(self)
         if not isinstance(self.edges, EdgeStructure):
             raise ModelError(
                 f"edges must be a structure, such as bp.Hierarchical(): {', '.join(STRUCTURES)}."
-            )
-        if isinstance(self.dyad, str) or len(self.dyad) != 2 or self.dyad[0] == self.dyad[1]:
-            raise ModelError(
-                f'dyad must name two columns, as in dyad=("actor", "receiver"); got {self.dyad!r}.'
             )
         for name, choices in _CHOICES.items():
             require_choice(f"value of {name}", getattr(self, name), choices)
@@ -279,17 +281,21 @@ class EdgeModel(Printed, ABC):
             raise ModelError("mirrored applies to undirected data; leave it out, or pass directed=False.")
         if self.group is not None and self.group == self.edges.period_column:
             raise ModelError(f"{self.group!r} cannot be both the group and the period; keep one of them.")
-        self._set(dyad=tuple(self.dyad))
 
     def _keys(self) -> list[str]:
         """Return the columns that say which edge a row observes."""
         return [name for name in (*self.dyad, self.group, self.edges.period_column) if name]
 
+    def _read_data(self, measured: Sequence[str | None], optional: Sequence[str], what: str) -> None:
+        columns = [name for name in (self.group, self.edges.period_column, *measured) if name]
+        data, dyad = read_pairs(self.data, self.dyad, columns=columns, optional=optional, what=what)
+        self._set(data=data, dyad=dyad)
+
     def _read(self, *measured: str | None) -> pd.DataFrame:
         """Read `data`, keep it, and return the table of all observations."""
         named = [name for name in (*measured, self.effort) if isinstance(name, str)]
         optional = ["effort"] if self.effort is None else []
-        self._set(data=read_table(self.data, columns=[*self._keys(), *named], optional=optional, what="data"))
+        self._read_data(named, optional, "data")
         if self.effort is None and "effort" in self.data and "effort" not in named:
             self._set(effort="effort")
         return self.data

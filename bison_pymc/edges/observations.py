@@ -129,10 +129,8 @@ class DurationModel(EdgeModel):
                     "Durations need the time that each dyad was watched: name its column with effort=."
                 )
             return table
-        columns = [name for name in (*self._keys(), *measured, self.censored) if name]
-        self._set(
-            effort=self.effort or "effort", data=read_table(self.data, columns=columns, what="table of bouts")
-        )
+        self._read_data([*measured, self.censored], [], "table of bouts")
+        self._set(effort=self.effort or "effort")
         self._set(effort_table=self._read_effort(self.effort_table))
         # Each table's own measurements must not be taken from the other.
         watched = self.effort_table.drop(columns=[*measured, self.censored], errors="ignore")

@@ -82,6 +82,12 @@ class Plan:
         return self.cells.by_edge()
 
     @cached_property
+    def conditions(self) -> tuple[np.ndarray, Predictor]:
+        """Each cell's place among the distinct conditions of observation, and their predictor."""
+        place, example = distinct(self.observation_effects.columns())
+        return place, self.observation_effects.take(example)
+
+    @cached_property
     def log_constants(self) -> np.ndarray:
         """The part of each edge's log-likelihood that no parameter enters, on the original rows."""
         return np.bincount(self.rows.edge, self.likelihood.log_constant(self.rows), self.n_edges)
@@ -114,6 +120,11 @@ class Plan:
         shifts = self.likelihood.link == "log" or self.observation_effects.is_empty
         normal = self.structure.varies and self.weight_prior is None
         return self.likelihood.canonical and shifts and normal and not correlated
+
+    @property
+    def pins_every_sd(self) -> bool:
+        """Whether each sd has so many effects that its funnel is wide, and NUTS can take long steps."""
+        return self.n_edges >= 500 and all(len(effect.levels) >= 15 for effect in self.random_effects)
 
     @cached_property
     def pilot(self) -> Pilot:

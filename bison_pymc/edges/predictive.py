@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bison_pymc.common.arguments import require_choice
+from bison_pymc.common.arguments import generator, require_choice
 from bison_pymc.common.arrays import spaced
 from bison_pymc.common.convergence import check_run_length
 from bison_pymc.common.display import Summarised
@@ -157,7 +157,7 @@ def draw_rows(plan: Plan, omega: np.ndarray, values: Values, rng: np.random.Gene
 
 def simulate_from(model: EdgeModel, given: Mapping[str, Any], seed: int | None) -> Simulation:
     """Draw parameters, edges and observations."""
-    plan, rng = model.plan, np.random.default_rng(seed)
+    plan, rng = model.plan, generator(seed)
     values = draw_parameters(plan, given, rng)
     omega = draw_omega(plan, values, rng)
     edges = plan.dyads.table().assign(omega=omega, weight=plan.likelihood.weight(NUMPY, omega))
@@ -168,7 +168,7 @@ def simulate_from(model: EdgeModel, given: Mapping[str, Any], seed: int | None) 
 def prior_predictive(model: EdgeModel, draws: int, seed: int | None) -> Predictive:
     """Simulate totals from the priors."""
     _check_size(model.plan, draws)
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     parameters = (draw_parameters(model.plan, {}, rng) for _ in range(draws))
     return _predict(
         model.plan, ((draw_omega(model.plan, each, rng), each) for each in parameters), rng, "prior"
@@ -181,7 +181,7 @@ def posterior_predictive(fit: EdgeFit, draws: int, seed: int | None) -> Predicti
     chosen = spaced(fit.chains * fit.draws, draws, repeat=True)
     parameters = ({name: value[draw] for name, value in fit.values.items()} for draw in chosen)
     states = zip(fit.take(chosen, "link"), parameters, strict=True)
-    return _predict(fit.model.plan, states, np.random.default_rng(seed), "posterior")
+    return _predict(fit.model.plan, states, generator(seed), "posterior")
 
 
 def _check_size(plan: Plan, draws: int) -> None:

@@ -19,6 +19,22 @@ from bison_pymc.edges.rows import Rows
 from bison_pymc.edges.structures import EdgeStructure
 from bison_pymc.formula import Factor, Formula, parse_formula
 
+_TELLING_ZEROS = 5
+
+
+def refuse_missing_zeros(rows: Rows) -> None:
+    """Refuse a list of only the pairs seen together, since the rest would be predicted to match."""
+    totals = rows.by_edge()
+    counts = totals.extra.get("bouts", totals.events)[totals.effort > 0]
+    unlisted = rows.n_edges - len(pd.unique(rows.edge))
+    # A count of y suggests that a like pair would show none with probability exp(−y).
+    if counts.all() and min(np.exp(-counts).sum(), unlisted) >= _TELLING_ZEROS:
+        raise DataError(
+            f"Every pair in the table has events, and {unlisted:,} pairs have no row. If those were watched "
+            "and had none, they need rows of 0, which from_events(table, count=..., effort=...) adds. If "
+            'they were not watched, pass unobserved="predict"; if they cannot meet, unobserved="absent".'
+        )
+
 
 def unmirrored(
     rows: Rows, reversed_: np.ndarray, covariates: pd.DataFrame, mirrored: str | None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from bison_pymc.common.arguments import require_choice
+from bison_pymc.common.arguments import require_choice, require_field_flags
 from bison_pymc.common.errors import ModelError
 from bison_pymc.common.prior import Prior
 from bison_pymc.edges.backend import Array, Backend, Values, column
@@ -43,6 +43,9 @@ class EdgeStructure:
     if TYPE_CHECKING:
         formula: str
         gregariousness: bool
+
+    def __post_init__(self) -> None:
+        require_field_flags(self)
 
     @property
     def n_components(self) -> int:
@@ -120,7 +123,7 @@ class Dynamic(EdgeStructure):
     Parameters
     ----------
     period : str
-        The column that holds each row's period: numbers, ISO dates or a Categorical. A longer gap
+        The column that holds each row's period: numbers, dates or a Categorical. A longer gap
         between two periods weakens their correlation.
     formula, gregariousness, reciprocity
         As for `Hierarchical`. Node effects are the same in every period.
@@ -188,6 +191,7 @@ class Mixture(EdgeStructure):
     gregariousness: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not isinstance(self.k, int | np.integer) or not 2 <= self.k <= 10:
             raise ModelError(
                 f"A Mixture has 2 to 10 kinds of bond, not {self.k!r}; one kind is Hierarchical()."

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from bison_pymc.common.arguments import require_flags
 from bison_pymc.common.arrays import runs
 from bison_pymc.common.errors import DataError, ModelError
 from bison_pymc.common.limits import require_memory
@@ -130,6 +131,7 @@ def matrix_metric(name: str, weights: ArrayLike, *, directed: bool = False, **op
     **options
         The metric's options. ``trait=`` takes one value for each node.
     """
+    require_flags(directed=directed)
     measure = find_measure(name, **options)
     w = np.asarray(weights, dtype=float)
     if w.ndim < 2 or w.shape[-1] != w.shape[-2] or not (np.isfinite(w) & (w >= 0)).all():

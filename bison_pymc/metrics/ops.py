@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike
 from pytensor.gradient import DisconnectedType
 from pytensor.tensor import TensorVariable
 
+from bison_pymc.common.arguments import require_flags
 from bison_pymc.common.errors import ModelError
 from bison_pymc.kernel_op import KernelOp, dense_cotangents
 from bison_pymc.metrics import kernels
@@ -106,6 +107,7 @@ def adjacency(
     directed
         If false, each weight fills both directions.
     """
+    require_flags(directed=directed)
     slots = slot_matrix(np.asarray(first), np.asarray(second), n_nodes, directed)
     if (slots >= 0).sum() != np.size(first) * (2 - directed) or (slots.diagonal() >= 0).any():
         raise ModelError("Each dyad must join two different nodes, and be listed once.")
@@ -131,6 +133,7 @@ def metric(name: str, weights: Any, *, directed: bool = False, **options: Any) -
     TensorVariable
         Shaped (..., node) for a metric of nodes, and (...) for a metric of the network.
     """
+    require_flags(directed=directed)
     measure = find_measure(name, **options)
     if not measure.smooth:
         raise ModelError(

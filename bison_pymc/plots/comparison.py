@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from bison_pymc.common.errors import ModelError
-from bison_pymc.common.style import BLUE, GREY, axes_or_new
+from bison_pymc.common.plotting import BLUE, GREY, axes_or_new
 from bison_pymc.common.text import plot_text
 
 if TYPE_CHECKING:

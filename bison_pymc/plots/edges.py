@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from bison_pymc.common.arguments import require_choice, whole_number
 from bison_pymc.common.errors import ModelError
-from bison_pymc.common.style import BLUE, GREY, INK, ORANGE, axes_or_new
+from bison_pymc.common.plotting import BLUE, GREY, INK, ORANGE, axes_or_new
 from bison_pymc.common.summaries import SUMMARY_COLUMNS
 from bison_pymc.common.text import plot_text
 from bison_pymc.plots.choices import Choice, chosen_edges, chosen_groups, chosen_periods, trait, weight_name

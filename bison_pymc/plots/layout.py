@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from bison_pymc.common.arguments import generator
+
 
 def backbone(ends: NDArray[np.intp], weights: NDArray[np.float64], most: int) -> NDArray[np.intp]:
     """Choose up to `most` edges, weakest first: each node's strongest, then the strongest of the rest."""
@@ -23,7 +25,7 @@ def weighted_layout(size: int, ends: NDArray[np.intp], weights: NDArray[np.float
     affinity = (matrix / np.sqrt(best) / np.sqrt(best)[:, None]) ** 2
     affinity /= max(affinity.sum() / size, 1e-300)
     spacing = 2 / np.sqrt(size)
-    position = _spectral_start(affinity) + np.random.default_rng(seed).normal(0, 0.05, size * 2).view(complex)
+    position = _spectral_start(affinity) + generator(seed).normal(0, 0.05, size * 2).view(complex)
     position, affinity = position.astype(np.complex64), affinity.astype(np.float32)
     rounds = int(np.clip(4e7 / size**2, 30, 200))
     for heat in np.linspace(0.15, 0.002, rounds):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from bison_pymc.common.arguments import require_choice
-from bison_pymc.common.style import BLUE, INK, ORANGE, axes_or_new
+from bison_pymc.common.plotting import BLUE, INK, ORANGE, axes_or_new
 from bison_pymc.common.summaries import summary_probabilities
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from bison_pymc.common.arguments import whole_number
 from bison_pymc.common.errors import ModelError
 from bison_pymc.common.ids import locate, natural_sorted
-from bison_pymc.common.style import BLUE, GREY, INK, axes_or_new
+from bison_pymc.common.plotting import BLUE, GREY, INK, axes_or_new
 from bison_pymc.common.tables import label_text
 from bison_pymc.common.text import plot_text
 from bison_pymc.plots.choices import Choice, chosen_groups, chosen_periods, trait, weight_name

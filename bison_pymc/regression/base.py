@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
+from bison_pymc.common.arguments import generator, require_choice, require_field_flags
 from bison_pymc.common.convergence import check_run_length
 from bison_pymc.common.display import Printed
 from bison_pymc.common.limits import require_memory
@@ -45,6 +46,10 @@ class Regression(Printed, ABC):
     problem: Problem = field(init=False)
     KIND: ClassVar[str]
 
+    def __post_init__(self) -> None:
+        require_field_flags(self)
+        require_choice("value of propagation", self.propagation, ("joint", "two_stage"))
+
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__}: {self.formula}", f"Method: {METHODS[self.method]}"]
         return "\n".join([*lines, *self._describe()])
@@ -62,7 +67,7 @@ class Regression(Printed, ABC):
         of its variables for each of `network_draws` draws, to be pooled over that dimension.
         """
         check_run_length(network_draws, 1)
-        return self._build(Run(np.random.default_rng(seed), None, 4, None), network_draws)
+        return self._build(Run(generator(seed), None, 4, None), network_draws)
 
     def fit(
         self,
@@ -93,7 +98,7 @@ class Regression(Printed, ABC):
 
         check_run_length(draws, chains)
         with using_cores(cores), threadpool_limits(1):
-            return self._fit(Run(np.random.default_rng(seed), draws, chains, progress))
+            return self._fit(Run(generator(seed), draws, chains, progress))
 
     @abstractmethod
     def _describe(self) -> list[str]: ...

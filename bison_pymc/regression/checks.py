@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bison_pymc.common.arguments import generator
 from bison_pymc.common.arrays import spaced
 from bison_pymc.common.convergence import check_run_length
 from bison_pymc.common.display import Summarised
@@ -73,7 +74,7 @@ def _family_values(fit: RegressionFit, draws: Any, rows: Any = slice(None), extr
 def predictive_check(fit: RegressionFit, draws: int, seed: int | None) -> RegressionCheck:
     """Simulate the response of the fitted rows."""
     check_run_length(draws, 1)
-    problem, rng = fit.problem, np.random.default_rng(seed)
+    problem, rng = fit.problem, generator(seed)
     require_memory(64 * draws * len(problem.terms.known), "The simulations", "Ask for fewer with draws=.")
     chosen = spaced(fit.chains * fit.draws, draws, repeat=True)
     eta = linear_predictor(fit, Cases.fitted(fit), chosen) + problem.offset

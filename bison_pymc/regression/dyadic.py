@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 import pandas as pd
 
-from bison_pymc.common.arguments import require_choice
 from bison_pymc.common.arrays import spaced
 from bison_pymc.common.errors import ModelError
 from bison_pymc.common.prior import choose_priors
@@ -66,7 +65,7 @@ class DyadicRegression(Regression):
     KIND: ClassVar[str] = "dyadic_regression"
 
     def __post_init__(self) -> None:
-        require_choice("value of propagation", self.propagation, ("joint", "two_stage"))
+        super().__post_init__()
         if not isinstance(self.networks, EdgeModel | EdgeFit):
             raise ModelError(
                 "A dyadic regression needs one edge model or fit; put several groups in it with group=."

@@ -14,6 +14,7 @@ from bison_pymc.common.arrays import spaced
 from bison_pymc.common.convergence import Convergence, check_convergence
 from bison_pymc.common.display import Summarised
 from bison_pymc.common.errors import ModelError
+from bison_pymc.common.plotting import forest
 from bison_pymc.common.summaries import summarize
 from bison_pymc.common.tables import TableLike
 from bison_pymc.edges.fit import EdgeFit
@@ -239,9 +240,9 @@ class RegressionFit(Summarised):
 
     def plot_coefficients(self, *, ax: Axes | None = None, prob: float = 0.95) -> Axes:
         """Draw a forest plot of the slopes."""
-        from bison_pymc.regression.plots import plot_coefficients
-
-        return plot_coefficients(self, ax, prob)
+        names, draws = self.problem.coefficient_names, self.values["coefficients"]
+        first = int(self.problem.terms.intercept and len(names) > 1)
+        return forest(names[first:], draws[:, first:], f"coefficient for {self.response_label}", ax, prob)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, its networks and their data to one netCDF file, for `load`."""

@@ -73,7 +73,7 @@ class MetricRegression(Regression):
     TABLE: ClassVar[str]
 
     def __post_init__(self) -> None:
-        require_choice("value of propagation", self.propagation, ("joint", "two_stage"))
+        super().__post_init__()
         require_choice("value of family", self.family, FAMILIES)
         require_choice("value of missing", self.missing, ("warn", "impute", "raise"))
         formula = self._find_metrics(parse_formula(self.formula, response=True))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bison_pymc.common.arrays import spaced
-from bison_pymc.common.style import BLUE, GREY, INK, axes_or_new
+from bison_pymc.common.plotting import BLUE, GREY, INK, axes_or_new
 from bison_pymc.common.summaries import describe
 from bison_pymc.common.text import plot_text
 from bison_pymc.regression.predictions import average_expected, predictor_values
@@ -69,24 +69,6 @@ def _plot_rows(fit: RegressionFit, variable: str, x: np.ndarray, ax: Axes, prob:
         ax.scatter(
             x[rows][chosen], y[chosen], s=12, marker=marker, color=INK, alpha=0.5, linewidth=0, zorder=2
         )
-
-
-def plot_coefficients(fit: RegressionFit, ax: Axes | None, prob: float) -> Axes:
-    """Draw each slope's median, with its 50% interval and a wider one."""
-    names, draws = fit.problem.coefficient_names, fit.values["coefficients"]
-    first = int(fit.problem.terms.intercept and len(names) > 1)
-    names, draws = names[first:], draws[:, first:]
-    ax, places = axes_or_new(ax, 5.5, 1.2 + 0.35 * len(names)), -np.arange(len(names))
-    ax.axvline(0, color=GREY, linewidth=1)
-    for share, width in ((prob, 1.5), (0.5, 4)):
-        ax.hlines(places, *describe(draws, share).T[3:], color=BLUE, linewidth=width)
-    ax.scatter(np.median(draws, axis=0), places, color=INK, s=25, zorder=3)
-    ax.set_yticks(places, [plot_text(name) for name in names])
-    ax.set(
-        ylim=(places[-1] - 0.6, 0.6),
-        xlabel=plot_text(f"coefficient for {fit.response_label} ({prob:.0%} interval)"),
-    )
-    return ax
 
 
 def plot_check(check: RegressionCheck, ax: Axes | None) -> Axes:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bison_pymc.common.arguments import whole_number
+from bison_pymc.common.arguments import generator, whole_number
 from bison_pymc.common.arrays import spaced
 from bison_pymc.common.errors import ConvergenceWarning, ModelError, listed, warn
 from bison_pymc.common.progress import progress_bar
@@ -71,7 +71,7 @@ class Equilibria:
             chosen = spaced(len(rows), whole_number("draws", default_draws if draws is None else draws, 2))
             self.thetas = np.array([self.model.coefficients(row) for row in rows[chosen]])
         self.progress = progress
-        self.rng = np.random.default_rng(seed)
+        self.rng = generator(seed)
         self.time = getattr(source, "autocorrelation_time", None) or self._measure_time()
         self.time = max(self.time, self.model.sweep)
         self.thin = int(max(self.model.sweep, self.time / 8))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bison_pymc.common.arguments import whole_number
+from bison_pymc.common.arguments import require_flags, whole_number
 from bison_pymc.common.display import Summarised
 from bison_pymc.common.errors import DataError, ModelError, listed
 from bison_pymc.common.summaries import SUMMARY_COLUMNS, describe_known
@@ -133,6 +133,7 @@ def policy(
     -------
     Policies
     """
+    require_flags(hold_ties=hold_ties)
     equilibria = Equilibria(source, theta, draws=draws, default_draws=_DRAWS, seed=seed, progress=progress)
     model, network = equilibria.model, equilibria.model.network
     effect, cause = choose_variables(model, outcome, positive, treatment, treated)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bison_pymc.common.arguments import whole_number
+from bison_pymc.common.arguments import generator, whole_number
 from bison_pymc.common.arrays import spaced
 from bison_pymc.common.display import Printed, Summarised
 from bison_pymc.common.errors import ModelError, listed
@@ -106,7 +106,7 @@ class Logistic(Printed):
 
     def fit(self, *, seed: int | None = None, **options: Any) -> LogisticFit:
         """Sample the regression's posterior, and the ERGM's if there is one; options as in `Model.fit`."""
-        first, second = np.random.default_rng(seed).integers(2**63, size=2).tolist()
+        first, second = generator(seed).integers(2**63, size=2).tolist()
         exact = {
             name: value
             for name, value in options.items()
@@ -250,7 +250,7 @@ class LogisticFit(Summarised):
         self, *, draws: int = DRAWS, seed: int | None = None, progress: bool | None = None
     ) -> GoodnessOfFit:
         """Compare the data with outcomes drawn from the predictions, on the ERGM's ties if there is one."""
-        model, rng = self.model, np.random.default_rng(seed)
+        model, rng = self.model, generator(seed)
         equilibria, betas = self._draws(draws, int(rng.integers(2**63)), progress)
         noise = rng.logistic(size=(len(betas), model.network.n))
         found: dict[int, Census] = {}

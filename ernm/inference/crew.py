@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bison_pymc.common.arguments import Seed, generator
 from bison_pymc.common.progress import progress_bar
 from bison_pymc.common.threads import available_cores, using_cores
-from ernm.chain import Chain, Seed
+from ernm.chain import Chain
 from ernm.engine.exchange import restart
 from ernm.engine.state import INTERRUPTED
 
@@ -121,4 +122,4 @@ def crew_for(
         ThreadPoolExecutor(min(size, available_cores())) as pool,
         progress_bar("Starting", None, progress) as bar,
     ):
-        yield Crew(model, np.random.default_rng(seed), size, pool, bar)
+        yield Crew(model, generator(seed), size, pool, bar)

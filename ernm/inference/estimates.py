@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from bison_pymc.common.arguments import Seed, generator
 from bison_pymc.common.display import Summarised
 from bison_pymc.common.errors import ModelError, listed
 from bison_pymc.common.prior import Prior
 from bison_pymc.common.summaries import summary_probabilities
 from ernm.analyses import Analyses
-from ernm.chain import Seed
 from ernm.inference.checks import check_collinearity, on_boundary
 from ernm.inference.choices import PseudoLikelihood, invert
 from ernm.inference.crew import crew_for
@@ -97,7 +97,7 @@ def mple(model: Model, seed: Seed) -> Estimate:
     """Maximise the pseudo-likelihood; see `Model.mple`."""
     if model.n_latent:
         raise ModelError("The pseudo-likelihood needs complete data. Use mle() or fit(), which handle gaps.")
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     pseudo = PseudoLikelihood.of(model.chain(), rng, most_dyads=6e7, most_rows=1e7 / len(model.labels))
     check_collinearity(model, pseudo, rng)
     return _maximum(model, pseudo, "maximum pseudo-likelihood estimate")

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
+from bison_pymc.common.arguments import Seed, require_choice
 from bison_pymc.common.errors import DegeneracyError, ModelError
 from bison_pymc.common.evidence import Evidence, evidence_table
-from ernm.chain import Chain, Seed
+from ernm.chain import Chain
 from ernm.fit import Fit
 from ernm.inference.crew import LEAST_WORKERS, Crew, Worker, crew_for
 from ernm.inference.exact import read_likelihood
@@ -69,7 +70,12 @@ def log_evidence(fit: Fit, seed: Seed, effort: float, progress: bool | None) -> 
 
 
 def compare(
-    fits: Mapping[str, Fit], *, seed: Seed = None, effort: float = 1.0, progress: bool | None = None
+    fits: Mapping[str, Fit],
+    method: Literal["evidence"] = "evidence",
+    *,
+    seed: Seed = None,
+    effort: float = 1.0,
+    progress: bool | None = None,
 ) -> pd.DataFrame:
     """Rank fits of the same data by their evidence.
 
@@ -77,6 +83,8 @@ def compare(
     ----------
     fits : dict
         Fits by name. The same ties and outcomes must be random in all of them.
+    method : {"evidence"}
+        The only choice: dependent ties cannot be left out one at a time.
     seed, effort, progress
         As for `Fit.log_evidence`.
 
@@ -86,8 +94,9 @@ def compare(
         Best first: the log evidence, the log Bayes factor against the best, their errors, and each model's
         probability under equal prior odds.
     """
+    require_choice("method for network models", method, ["evidence"])
     if not isinstance(fits, Mapping) or len(fits) < 2 or not all(isinstance(f, Fit) for f in fits.values()):
-        raise ModelError('compare takes a dict of two or more fits, as in {"a": fit_a, "b": fit_b}.')
+        raise ModelError('compare takes a dict of two or more ernm fits, as in {"a": fit_a, "b": fit_b}.')
     (first, reference), *others = ((name, _modelled_data(fit)) for name, fit in fits.items())
     for name, data in others:
         for part in (part for part in reference if data[part] != reference[part]):

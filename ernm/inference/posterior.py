@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bison_pymc.common.arguments import require_choice, whole_number
+from bison_pymc.common.arguments import Seed, require_choice, whole_number
 from bison_pymc.common.convergence import MIN_ESS, check_convergence, check_run_length
 from bison_pymc.common.errors import ConvergenceWarning, listed, warn
 from bison_pymc.common.limits import MAX_DRAWS, require_at_most, require_memory
-from ernm.chain import Seed
 from ernm.fit import Fit
 from ernm.inference.checks import check_collinearity, on_boundary
 from ernm.inference.crew import Crew, crew_for

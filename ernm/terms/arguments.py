@@ -46,6 +46,8 @@ def whole_numbers(given: Any, least: int) -> list[int]:
 
 def flag(name: str, given: Any) -> bool:
     """Check an argument that is True or False."""
+    # R's T and F are read only here, since elsewhere they are likely levels.
+    given = given == "T" if given in ("T", "F") else given
     if not isinstance(given, bool):
         raise ModelError(f"{name} must be True or False, not {given!r}.")
     return given
@@ -55,7 +57,7 @@ def geometric_weights(decay: Any, fixed: Any, length: int) -> np.ndarray:
     """Return e^decay · (1 − (1 − e^−decay)^s) for s from 0, as a column."""
     if not is_number(decay) or decay < 0:
         raise ModelError(f"the decay must be a number of at least 0, such as 0.5, not {decay!r}.")
-    if fixed is not True:
+    if not flag("fixed", fixed):
         raise ModelError("a decay is always fixed. Compare fits with several decays instead.")
     return np.append(0, np.cumsum((-np.expm1(-decay)) ** np.arange(length - 1.0)))[:, None]
 

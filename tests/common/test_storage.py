@@ -67,7 +67,7 @@ def test_damaged_foreign_and_newer_files(tmp_path, monkeypatch):
         path.write_bytes(content)
         with pytest.raises(DataError, match="truncated or damaged"):
             load_fit(path)
-    IDATA.children["posterior"].to_dataset().drop_attrs().to_netcdf(tmp_path / "other.nc")
+    IDATA.children["posterior"].to_dataset().drop_attrs().to_netcdf(tmp_path / "other.nc", engine="h5netcdf")
     with pytest.raises(DataError, match="not a fit saved by"):
         load_fit(tmp_path / "other.nc")
     with monkeypatch.context() as patch:

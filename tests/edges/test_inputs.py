@@ -289,3 +289,24 @@ def test_oversized_work_is_refused_at_once(monkeypatch):
     monkeypatch.setenv("BISON_PYMC_MEMORY_GB", "0.001")
     with pytest.raises(bp.DataError, match="blocks"):
         fit.weights()
+
+
+@pytest.mark.parametrize(
+    "periods",
+    [
+        ["2024-03-01", "2024-03-15", "2024-04-12"],
+        ["01/03/2024", "15/03/2024", "12/04/2024"],
+        ["3/1/2024", "3/15/2024", "4/12/2024"],
+        ["01.03.2024", "15.03.2024", "12.04.2024"],
+        ["1 Mar 2024", "15 Mar 2024", "12 Apr 2024"],
+        ["Nov 2023", "Dec 2023", "Feb 2024"],
+        ["week-9", "week-10", "week-12"],
+        ["-3", "-2", "0"],
+    ],
+)
+def test_periods_are_ordered_however_their_dates_are_spelled(periods):
+    rows = pd.DataFrame({"node_1": "A", "node_2": "B", "events": [0, 1, 2], "when": periods})
+    model = bp.CountModel("events", rows[::-1], edges=bp.Dynamic("when"))
+    assert model.dyads.periods == periods and model.dyads.steps.tolist() == [1, 2]
+    with pytest.raises(bp.DataError, match="read only one way"):
+        model.replace(data=rows.assign(when=["01/02/2024", "02/03/2024", "03/04/2024"]))

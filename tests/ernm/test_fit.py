@@ -1,6 +1,7 @@
 import _thread
 import json
 import re
+import signal
 import warnings
 
 import networkx as nx
@@ -137,6 +138,8 @@ def test_a_seed_gives_the_same_draws_on_any_number_of_cores():
 
 
 def test_ctrl_c_keeps_the_draws_and_the_fit_can_be_extended(monkeypatch):
+    # A shell starts background jobs with Ctrl-C ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     advance, rounds = ExchangeSampler._advance, []
 
     def interrupted(sampler, count, chain):

@@ -57,6 +57,12 @@ def test_files_in_the_first_format_still_load(kind):
     assert loaded.extend(10).theta.shape[:2] == (2, 60)
 
 
+def test_saved_fits_keep_the_default_priors_that_they_were_fitted_with():
+    # Files hold only the user's priors, so a change to this default needs a migration.
+    wide = Prior("Normal", sigma=10)
+    assert ernm.load(SAVED / "ernm.nc").model.prior.each == [wide, Prior("StudentT", nu=4), wide]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

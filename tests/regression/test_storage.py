@@ -55,6 +55,14 @@ def test_files_of_the_first_format_still_load(kind, tmp_path):
     assert_round_trip(fit, tmp_path / "again.nc", variable)
 
 
+def test_saved_regressions_keep_the_default_priors_that_they_were_fitted_with():
+    # Files hold only the user's priors, so a change to these defaults needs a migration.
+    for kind, shape in {"nodal": 5, "network": 2}.items():
+        *coefficients, sigma = bp.load(SAVED / f"{kind}.nc").problem.defaults.values()
+        assert coefficients == [bp.Prior("Normal", sigma=2.5)] * 2
+        assert sigma == bp.Prior("Gamma", alpha=shape, beta=shape)
+
+
 def test_a_loaded_regression_keeps_its_priors_gaps_and_networks(tmp_path):
     nodes = NODES.assign(
         sex=NODES["sex"].mask(NODES.index < 2), family=NODES["family"].replace({"a": "<b>", "b": "$x$"})

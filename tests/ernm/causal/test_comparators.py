@@ -47,7 +47,8 @@ def test_the_regression_agrees_with_maximum_likelihood(regression):
 
 def test_its_effects_are_differences_of_predictions(regression):
     fit, design, _ = regression
-    betas = fit.regression.theta.reshape(-1, 5)[[0, -1]].T
+    draws = fit.regression.theta.reshape(-1, 5)
+    betas = draws[[0, len(draws) // 2]].T
     untreated, chance = design[:, 3] == 0, expit(design @ betas)
 
     def setting(column, value, egos):

@@ -18,7 +18,7 @@ def test_effects_are_drawn_with_their_intervals(ax):
     thetas = np.random.default_rng(0).normal(theta, 0.2, size=(10, len(theta)))
     effects = model.effects(thetas, treatment="z", max_peers=2, networks=500, seed=1)
     assert effects.plot(ax=ax, prob=0.8) is ax
-    rows = effects.summary(0.8)[1:3]
+    rows = effects.summary(prob=0.8)[1:3]
     np.testing.assert_array_equal(ax.lines[1].get_ydata(), rows["mean"])
     np.testing.assert_array_equal(
         np.array(ax.collections[1].get_segments())[:, :, 1], rows[["lower", "upper"]]

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bison_pymc.common.arguments import require_flags
 from bison_pymc.common.errors import DataError
 from bison_pymc.common.tables import distinct_texts, numeric_column, refuse_rows
 
@@ -22,6 +23,7 @@ class Times(NamedTuple):
 
 def read_times(table: pd.DataFrame, name: str, dayfirst: bool | None) -> Times:
     """Read a column of numbers or of dates, refusing dates that could be read in two ways."""
+    require_flags(dayfirst=dayfirst or False)
     codes, texts = distinct_texts(table[name])
     if texts.dropna().str.fullmatch(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?").all():
         return Times(numeric_column(table, name, allow_missing=True), dates=False)
