@@ -13,8 +13,7 @@ import subprocess
 import sys
 import tempfile
 
-PEERS = [["edges"], ["metrics"], ["ernm_fits", "simulation", "posterior"]]
-IMPORTS = ["pandas, numba", "bison_pymc", "ernm"]
+PEERS = [["edges"], ["metrics"], ["reading"], ["ernm_fits", "proposal", "simulation", "posterior"]]
 
 
 def output_of(*arguments):
@@ -22,19 +21,11 @@ def output_of(*arguments):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def time_imports():
-    for modules in IMPORTS:
-        code = (
-            f"import time; start = time.process_time(); import {modules}; print(time.process_time() - start)"
-        )
-        print(f"import {modules}: {min(output_of('-c', code) for _ in range(3)):.2f} s", flush=True)
-
-
 def main():
     from benchmarks.operations import OPERATIONS
 
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", help="run only the operations that match this")
+    parser.add_argument("pattern", nargs="?", default="", help="time only the operations that match this")
     parser.add_argument("--sizes", nargs="+", default=["small", "large"], choices=["small", "large"])
     parser.add_argument("--empty-cache", action="store_true", help="start with nothing compiled")
     parser.add_argument("--no-peers", action="store_true", help="skip the comparisons with other tools")
@@ -43,8 +34,7 @@ def main():
     with tempfile.TemporaryDirectory() as cache:
         if options.empty_cache:
             os.environ |= {"NUMBA_CACHE_DIR": cache, "PYTENSOR_FLAGS": f"base_compiledir={cache}"}
-        time_imports()
-        print(f"\n| CPU seconds | {' | '.join(f'{size}: cold | warm | peak GB' for size in options.sizes)} |")
+        print(f"| CPU seconds | {' | '.join(f'{size}: cold | warm | peak GB' for size in options.sizes)} |")
         print("|---" + "|--:" * 3 * len(options.sizes) + "|")
         for name in filter(re.compile(options.pattern).search, OPERATIONS):
             runs = [
@@ -54,8 +44,8 @@ def main():
             print(
                 f"| {name} | {' | '.join(f'{x:.2f}' for run in runs for x in output_of(*run))} |", flush=True
             )
-        for script, *parts in [] if options.no_peers else PEERS:
-            print(f"\nBeside its peer: {script}", flush=True)
+        for script, *parts in [] if options.pattern else [["startup"], *PEERS * (not options.no_peers)]:
+            print(f"\nbenchmarks.{script}", flush=True)
             subprocess.run([sys.executable, "-m", f"benchmarks.{script}", *parts], check=True)
 
 

@@ -6,8 +6,6 @@ Run `python -m benchmarks.ernm_fits PART ...`. Times are CPU seconds unless they
 import argparse
 import json
 import resource
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -198,36 +196,7 @@ def large():
     print(f"{model.network}\n{fit}\ntruth {np.round(theta, 3)}; {seconds:.0f} s; peak {peak:.0f} MB")
 
 
-def startup():
-    """New processes, once the kernels are cached. Point NUMBA_CACHE_DIR at an empty folder for a cold one."""
-    fit = (
-        "import ernm, networkx; network = ernm.Network.from_networkx(networkx.karate_club_graph()); "
-        "ernm.ERGM('edges + nodematch(club) + gwesp(0.25)', network).fit(seed=1).summary()"
-    )
-    for label, script in [
-        ("first fit", fit),
-        ("later fit", fit),
-        *((s, s) for s in ("import ernm", "import pandas, numba")),
-    ]:
-        before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-        subprocess.run([sys.executable, "-c", script], check=True)
-        seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2])
-        print(f"{label}: {seconds:.2f} s, {time.perf_counter() - started:.2f} s on the clock", flush=True)
-
-
-def threads():
-    """Clock time on one core and on two."""
-    warm_up()
-    for cores in (1, 2):
-        started = time.perf_counter()
-        ernm.ERGM(LAZEGA, network("lazega")).fit(seed=1, draws=1000, cores=cores)
-        print(f"{cores} cores: {time.perf_counter() - started:.2f} s on the clock")
-
-
-PARTS = {
-    f.__name__: f
-    for f in (proposal, simulation, posterior, reference, school, full, scale, large, startup, threads)
-}
+PARTS = {f.__name__: f for f in (proposal, simulation, posterior, reference, school, full, scale, large)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

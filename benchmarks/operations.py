@@ -42,6 +42,7 @@ class Given:
 
     def gbi(self):
         present = self.rng.random((self.gatherings, self.animals)) < 4 / self.animals
+        present[np.arange(self.gatherings), self.rng.integers(self.animals, size=self.gatherings)] = True
         return pd.DataFrame(present.astype(int), columns=[f"n{k}" for k in range(self.animals)])
 
     def sightings(self):
@@ -100,6 +101,16 @@ def network_regression(g):
     return bp.NetworkRegression("density ~ cover", bp.CountModel("events", rows, group="group"), groups).fit
 
 
+def own_sampler(g):
+    def call():
+        import pymc as pm
+
+        return model.wrap(pm.sample(model=model.build(), chains=4, quiet=True))
+
+    model = g.model(shrink=2)
+    return call
+
+
 OPERATIONS = {
     "from_gbi": lambda g: partial(bp.from_gbi, g.csv(g.gbi())),
     "from_groups": lambda g: partial(bp.from_groups, g.csv(g.sightings())),
@@ -117,6 +128,7 @@ OPERATIONS = {
     "edges: 3 periods, half the nodes": lambda g: fitting(
         g.model(shrink=2, edges=bp.Dynamic("session"), sessions=3)
     ),
+    "prior_predict": lambda g: g.model().prior_predict,
     "predict": lambda g: g.exact().predict,
     **{
         f"metric: {name}": lambda g, name=name: partial(g.exact().metric, name)
@@ -132,9 +144,16 @@ OPERATIONS = {
     "log_evidence": lambda g: g.fit().log_evidence,
     "loo": lambda g: g.fit().loo,
     "nonrandom_test": lambda g: partial(bp.nonrandom_test, g.model()),
+    "compare by evidence": lambda g: partial(
+        bp.compare, {"varied": g.fit(), "null": g.model().replace(edges=bp.Constant()).fit()}, "evidence"
+    ),
+    "build, pm.sample and wrap, half the nodes": own_sampler,
+    "plot_edges": lambda g: drawing(g.exact().plot_edges),
     "plot_network": lambda g: drawing(g.exact().plot_network),
     "plot_matrix": lambda g: drawing(g.exact().plot_matrix),
     "save and load": lambda g: saving(g, g.exact(), bp.load),
+    "write_table": lambda g: partial(bp.write_table, g.exact().edges(), g.folder / "edges.xlsx"),
+    "ernm: from_tables": lambda g: partial(ernm.Network.from_tables, *g.network().to_tables()),
     "ernm: from_networkx": lambda g: partial(ernm.Network.from_networkx, g.network().to_networkx()),
     "ernm: simulate": lambda g: partial(g.ernm().simulate, g.theta()),
     "ernm: ERGM fit": lambda g: g.ergm().fit,
@@ -142,6 +161,10 @@ OPERATIONS = {
         ernm.MRF("nodecount(y) + logistic_neighbors(y, y)", g.network(), outcome="y").fit
     ),
     "ernm: ERNM fit": lambda g: g.ernm().fit,
+    "ernm: logistic fit": lambda g: ernm.Logistic(g.network(), "y", "z").fit,
+    "ernm: mple": lambda g: g.ernm().mple,
+    "ernm: mle": lambda g: g.ernm().mle,
+    "ernm: evolve": lambda g: partial(g.ernm().evolve, g.theta(), steps=1_000_000),
     "ernm: log_evidence": lambda g: g.ernm_fit().log_evidence,
     "ernm: effects": lambda g: partial(g.ernm_fit().effects, treatment="z", max_peers=3),
     "ernm: policy": lambda g: partial(g.ernm_fit().policy, treatment="z", coverage=[0.25, 0.75]),

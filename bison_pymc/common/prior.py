@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from types import ModuleType
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -113,7 +113,7 @@ class Prior:
 
     def to_scipy(self) -> Any:
         """Return the same distribution as a frozen ``scipy.stats`` object."""
-        return _DISTRIBUTIONS[self.distribution].freeze(_scipy_stats(), **self.parameters)
+        return _frozen(self)
 
     def to_dict(self) -> dict[str, Any]:
         """Return JSON-ready data, from which ``Prior(**data)`` makes the prior again."""
@@ -145,10 +145,11 @@ def choose_priors(defaults: Mapping[str, Prior], given: Mapping[str, Prior] | No
     return {**defaults, **(given or {})}
 
 
-def _scipy_stats() -> ModuleType:
+@lru_cache(maxsize=256)
+def _frozen(prior: Prior) -> Any:
     import scipy.stats
 
-    return scipy.stats
+    return _DISTRIBUTIONS[prior.distribution].freeze(scipy.stats, **prior.parameters)
 
 
 def _checked(distribution: str, name: str, value: Any) -> Any:

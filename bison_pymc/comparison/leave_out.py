@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bison_pymc.common.arrays import distinct, spaced
+from bison_pymc.common.arrays import distinct, runs, spaced
 from bison_pymc.common.errors import ModelError
 from bison_pymc.common.limits import require_memory
 from bison_pymc.comparison.integrated import (
@@ -50,8 +50,7 @@ def _without_pairs(fit: EdgeFit, chosen: Indices) -> Floats:
     require_memory(16 * chosen.size * len(pairs), "leaving out dyads", "Pass fewer draws=.")
     values = {name: value[chosen] for name, value in fit.values.items()}
     pointwise = np.vstack(list(PairLikelihood(plan, np.random.default_rng(0)).batches(values)))
-    parts = [smooth(pointwise[:, part]) for part in _batches(np.arange(len(pairs)), chosen.size)]
-    return np.hstack(parts)
+    return smooth(pointwise)
 
 
 def observation_loo(fit: EdgeFit, draws: int) -> ELPDData:
@@ -76,12 +75,9 @@ def _without_rows(fit: EdgeFit, chosen: Indices) -> Floats:
     if isinstance(plan.likelihood, RowLikelihood) and not plan.is_exact:
         require_memory(16 * chosen.size * plan.n_edges, "leaving out observations", "Use unit='dyad'.")
         omega = fit.take(chosen, scale="link")
-    parts = [smooth(_row_log_likelihood(plan, values, omega, part)) for part in _batches(rows, chosen.size)]
+    batches = runs(len(rows), _VALUES_AT_ONCE // chosen.size)
+    parts = [smooth(_row_log_likelihood(plan, values, omega, rows[batch])) for batch in batches]
     return np.hstack(parts)[:, kind]
-
-
-def _batches(items: Indices, draws: int) -> list[Indices]:
-    return np.array_split(items, min(len(items) * draws // _VALUES_AT_ONCE + 1, len(items)))
 
 
 def _row_log_likelihood(plan: Plan, values: Values, omega: Floats | None, rows: Indices) -> Floats:

@@ -14,6 +14,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.model.transform.optimization import freeze_dims_and_data
 
+from bison_pymc.common.arrays import distinct
 from bison_pymc.edges.backend import Array, Backend
 from bison_pymc.edges.likelihoods import RowLikelihood
 from bison_pymc.edges.marginal import exposure_shift, marginal_table
@@ -107,12 +108,19 @@ class Emitter:
         """Add the likelihood with every residual integrated out, for a plan that `is_integrable`."""
         plan, xp = self.plan, self.xp
         shift, rest = exposure_shift(plan, xp, self.values)
-        mean = plan.edge_mean(xp, self.values) + shift
-        table = [xp.data(f"marginal_{name}", array) for name, array in marginal_table(plan)._asdict().items()]
+        mean, copies = plan.edge_mean(xp, self.values) + shift, 1.0
+        edges: np.ndarray | slice = slice(None)
+        if not plan.structure.gregariousness and plan.observation_effects.is_empty:
+            # Without node effects many edges are alike, and one stands for them all.
+            kind, edges = distinct([*plan.totals.amounts, *plan.edge_effects.columns()])
+            mean, copies = mean[xp.data("example", edges)], xp.data("copies", np.bincount(kind) * 1.0)
+        table = [
+            xp.data(f"marginal_{name}", each) for name, each in marginal_table(plan, edges)._asdict().items()
+        ]
         log_shares, means, sds = plan.structure.components(xp, self.values)
         kinds = range(plan.structure.n_components)
         terms = [log_shares[k] + MarginalLikelihood()(mean + means[k], sds[k], *table)[0] for k in kinds]
-        self._likelihood(((pt.logaddexp(*terms) if terms[1:] else terms[0]) + rest).sum())
+        self._likelihood((copies * (pt.logaddexp(*terms) if terms[1:] else terms[0])).sum() + pt.sum(rest))
 
     def _likelihood(self, total: Array) -> None:
         constant = self.xp.data("log_constant", np.array(self.plan.log_constants.sum()))

@@ -134,11 +134,13 @@ def interpolate(
             edge = np.uintp(order[np.uintp(i)])
             t = (mean[edge] - first_mean) * per_step
             if 0 <= t < limit:
-                cell = np.uintp(t)
+                # By way of a signed integer, which converts to and from a float in one instruction.
+                whole = int(t)
+                cell = np.uintp(whole)
                 if owner[cell] != pattern:
                     owner[cell] = pattern
-                    _fit_quintic(table, pattern, start, int(t), weights, mean_step, quintic)
-                f, slope, curve = _evaluate_quintic(quintic, cell, t - cell)
+                    _fit_quintic(table, pattern, start, whole, weights, mean_step, quintic)
+                f, slope, curve = _evaluate_quintic(quintic, cell, t - whole)
                 slope, curve = slope * per_step, curve * per_step**2
             else:
                 f, slope, curve = _integrate(logit, y, n, mean[edge], spread**2)
@@ -178,10 +180,13 @@ def _fit_quintic(
 
 @inlined
 def _evaluate_quintic(coefficients: np.ndarray, cell: int, t: float) -> tuple[float, float, float]:
-    value, slope, curve = coefficients[cell, 5], 0.0, 0.0
-    for k in range(5):
-        value, slope, curve = value * t + coefficients[cell, 4 - k], slope * t + value, curve * t + slope
-    return value, slope, 2 * curve
+    """Return the polynomial and two derivatives, in short sums that the processor runs side by side."""
+    c0, c1, c2 = coefficients[cell, 0], coefficients[cell, 1], coefficients[cell, 2]
+    c3, c4, c5 = coefficients[cell, 3], coefficients[cell, 4], coefficients[cell, 5]
+    square = t * t
+    value = c0 + c1 * t + square * (c2 + c3 * t + square * (c4 + c5 * t))
+    slope = c1 + 2 * c2 * t + square * (3 * c3 + 4 * c4 * t + 5 * c5 * square)
+    return value, slope, 2 * c2 + 6 * c3 * t + square * (12 * c4 + 20 * c5 * t)
 
 
 @kernel

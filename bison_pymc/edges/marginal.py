@@ -60,10 +60,10 @@ def exposure_shift(plan: Plan, xp: Backend, values: Values) -> tuple[Array, Arra
     return shift, placed - xp.data("edge_events", totals.events) * shift
 
 
-def marginal_table(plan: Plan) -> MarginalTable:
-    """Tabulate the marginal likelihood over the means and sds that the pilot fit makes plausible."""
+def marginal_table(plan: Plan, edges: np.ndarray | slice = slice(None)) -> MarginalTable:
+    """Tabulate these edges' marginal likelihood over the means and sds that the pilot makes plausible."""
     pilot, logit = plan.pilot, plan.likelihood.link == "logit"
-    y, n = canonical_counts(plan)
+    y, n = (amount[edges] for amount in canonical_counts(plan))
     watched = np.flatnonzero(n)
     pattern, example = distinct([y[watched], n[watched]])
     sizes = np.bincount(pattern)
@@ -73,7 +73,7 @@ def marginal_table(plan: Plan) -> MarginalTable:
 
     sharpest = max((y * (1 - y / n) if logit else y).max(), 1.0)
     mean_step, sd_scale = 0.5 * min(1, (50 / sharpest) ** (1 / 6)), sharpest**-0.5
-    centres = (pilot.mean + exposure_shift(plan, NUMPY, pilot.values)[0])[watched]
+    centres = (pilot.mean + exposure_shift(plan, NUMPY, pilot.values)[0])[edges][watched]
     means = np.arange(centres.min() - pilot.reach, centres.max() + pilot.reach + mean_step, mean_step)
     lowest, highest = np.floor(np.arcsinh(np.array(pilot.sd_range) / sd_scale) / kernels.SD_STEP)
     nodes = np.arange(lowest - kernels.STENCIL // 2, highest + kernels.STENCIL // 2 + 2)

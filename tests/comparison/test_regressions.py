@@ -64,6 +64,19 @@ def test_metric_as_predictor(edges):
     assert table.log_evidence["a"] == pytest.approx(response, abs=3 * table.error["a"] + 0.05)
 
 
+def test_a_network_metric_as_predictor():
+    rng = np.random.default_rng(2)
+    studies = [bp.simulate_study("count", 5, parameters={"intercept": k / 5}, seed=k).data for k in range(8)]
+    rows = pd.concat([each.assign(group=k) for k, each in enumerate(studies)])
+    edges = bp.CountModel("events", rows, group="group").fit(seed=1)
+    density = edges.metric("density").to_numpy().reshape(-1, 8)[::2]
+    y = density.mean(axis=0) + rng.normal(size=8)
+    fit = bp.NetworkRegression("y ~ density", edges, pd.DataFrame({"group": range(8), "y": y})).fit(seed=1)
+    response = logsumexp(marginal(y, density, shape=5)) - np.log(len(density))
+    table = bp.compare({"a": fit, "b": fit}, "evidence")
+    assert table.log_evidence["a"] == pytest.approx(response, abs=3 * table.error["a"] + 0.05)
+
+
 def test_metric_as_response(edges):
     fit = bp.NodalRegression("strength ~ age", edges, propagation="two_stage").fit(seed=1)
     y, age = fit.metrics["strength"][::20], edges.model.traits.age.to_numpy()

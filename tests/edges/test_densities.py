@@ -8,8 +8,11 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from pytensor.gradient import verify_grad
+from scipy import stats
 
 import bison_pymc as bp
+from bison_pymc.edges.backend import NUMPY
+from bison_pymc.edges.graph import Emitter
 from bison_pymc.edges.likelihoods import LIKELIHOODS
 from bison_pymc.edges.ops import Unstandardise
 from bison_pymc.edges.structures import STRUCTURES
@@ -134,3 +137,32 @@ def test_the_pilot_is_finite_on_lopsided_data(observation, seed, level):
     events, effort = plan.likelihood.pseudo_counts(plan.cells)
     assert min(events.min(), effort.min()) >= 0
     assert np.isfinite([plan.pilot.precision, plan.pilot.pull, plan.pilot.mean]).all()
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("binary", {"edges": bp.Mixture(2, "kinship")}),
+        ("count", {"edges": bp.Hierarchical(gregariousness=False)}),
+        ("count", {"formula": "events ~ visibility + (1|observer)", "sessions": 3}),
+    ],
+)
+def test_the_integrated_likelihood_matches_quadrature_where_edges_or_conditions_repeat(kind, options):
+    study = bp.simulate_study(kind, 14, effort=3, seed=1, **options)
+    rows = study.data.assign(effort=np.ceil(study.data["effort"])).iloc[5:]
+    plan = study.model.replace(data=rows).plan
+    with pm.Model() as graph:
+        emitter = Emitter(plan)
+        emitter.integrated()
+    outputs = graph.replace_rvs_by_values([graph["likelihood"], *emitter.values.values()])
+    function = pytensor.function(graph.value_vars, outputs, mode=UNOPTIMISED, on_unused_input="ignore")
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        found, *parameters = function(**{name: x + 0.1 for name, x in graph.initial_point().items()})
+
+    values = dict(zip(emitter.values, parameters, strict=True))
+    scores = np.linspace(-8, 8, 801)[:, None]
+    mass = sum(
+        np.exp(log_share + plan.log_likelihood(plan.edge_mean(NUMPY, values) + mean + sd * scores, values))
+        for log_share, mean, sd in zip(*plan.structure.components(NUMPY, values), strict=True)
+    )
+    assert found == pytest.approx(np.log(0.02 * (mass * stats.norm.pdf(scores)).sum(axis=0)).sum(), abs=1e-3)
