@@ -149,7 +149,8 @@ def test_the_pilot_is_finite_on_lopsided_data(observation, seed, level):
 )
 def test_the_integrated_likelihood_matches_quadrature_where_edges_or_conditions_repeat(kind, options):
     study = bp.simulate_study(kind, 14, effort=3, seed=1, **options)
-    rows = study.data.assign(effort=np.ceil(study.data["effort"])).iloc[5:]
+    rows = study.data.assign(effort=np.ceil(study.data["effort"]))
+    rows.loc[:4, ["events", "effort"]] = 0
     plan = study.model.replace(data=rows).plan
     with pm.Model() as graph:
         emitter = Emitter(plan)
