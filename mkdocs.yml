@@ -44,6 +44,7 @@ nav:
       - ernm/studies.md
   - saving.md
   - Validation:
+      - validation/data.md
       - validation/edges.md
       - validation/regression.md
       - validation/comparison.md

@@ -24,7 +24,7 @@ def read_dyads(
     source: TableLike, what: str, dyad: Sequence[str] | None = None, columns: Sequence[str] = ()
 ) -> pd.DataFrame:
     """Read a table with a row for each dyad, and put the ids of its ends in ``source`` and ``target``."""
-    table, ends = read_pairs(source, dyad, columns=columns, optional=_TIE_VALUES, what=what)
+    table, ends = read_pairs(source, dyad, columns=columns, optional=_TIE_VALUES, what=what, preferred=ENDS)
     table = table.assign(source=id_column(table, ends[0]), target=id_column(table, ends[1]))
     refuse_rows(table, table["source"] == table["target"], f"The {what} ties a node to itself; remove it")
     return table

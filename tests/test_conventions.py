@@ -39,6 +39,13 @@ def test_the_usual_names_of_a_pair_need_no_argument(ends):
     assert len(ernm.Network.from_tables(table, no_isolates=True).ties) == 3
 
 
+def test_columns_of_dates_are_not_taken_for_the_pair():
+    table = PAIRS.set_axis(["actor", "receiver", "events"], axis=1).assign(**{"from": 2020, "to": 2021})
+    assert bp.CountModel("events", table).dyad == ("actor", "receiver")
+    both = table.rename(columns={"actor": "source", "receiver": "target", "from": "node_1", "to": "node_2"})
+    assert ernm.Network.from_tables(both, no_isolates=True).ids.tolist() == list("ABC")
+
+
 def test_other_names_of_a_pair_get_the_remedy():
     table = PAIRS.set_axis(["ego", "alter", "events"], axis=1)
     with pytest.raises(bp.DataError, match=r"ego, alter.*dyad="):

@@ -16,7 +16,8 @@ from bison_pymc.common.sheets import COMMA_LOCALE, name_key, read_sheet
 
 type TableLike = pd.DataFrame | str | os.PathLike[str]
 
-USUAL_ENDS = (("node_1", "node_2"), ("source", "target"), ("from", "to"), ("actor", "receiver"))
+# "from" and "to" come last, since they may be dates.
+_USUAL_ENDS = (("node_1", "node_2"), ("source", "target"), ("actor", "receiver"), ("from", "to"))
 _MISSING = ("", "na", "n/a", "nan", "null", "#n/a", "<na>")
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 _TRUTH = {"true": "1", "false": "0"}
@@ -77,12 +78,13 @@ def read_pairs(
     columns: Sequence[str] = (),
     optional: Sequence[str] = (),
     what: str,
+    preferred: tuple[str, str] = _USUAL_ENDS[0],
 ) -> tuple[pd.DataFrame, tuple[str, str]]:
     """Read a table of pairs of nodes, and name its two columns of ids: `dyad`, or else a usual pair."""
     if dyad is not None and (isinstance(dyad, str) or len(dyad) != 2 or dyad[0] == dyad[1]):
         raise ModelError(f'dyad must name two columns, as in dyad=("actor", "receiver"); got {dyad!r}.')
     refusals = []
-    for first, second in USUAL_ENDS if dyad is None else [dyad]:
+    for first, second in dict.fromkeys([preferred, *_USUAL_ENDS]) if dyad is None else [dyad]:
         try:
             table = read_table(source, columns=[first, second, *columns], optional=optional, what=what)
         except MissingColumnError as error:
