@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.axes import Axes
 
-    from ernm.chain import Seed
     from ernm.inference.tuning import Tuning
     from ernm.models import Model
 

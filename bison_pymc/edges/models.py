@@ -113,7 +113,6 @@ class EdgeModel(Printed, ABC):
             raise DataError("The effort is 0 in every row, so nothing was observed.")
         if self.unobserved is None:
             records.refuse_missing_zeros(rows)
-            self._set(unobserved="predict")
         if not self.directed:
             named = [name for name in records.plain_variables(formula.factors) if has_column(table, name)]
             kept &= records.unmirrored(
@@ -151,6 +150,11 @@ class EdgeModel(Printed, ABC):
     def link(self) -> Link:
         """The function that takes a weight to ω: ``"logit"`` or ``"log"``."""
         return self.plan.likelihood.link
+
+    @property
+    def unlisted(self) -> Literal["predict", "absent"]:
+        """What a pair with no row means here, and so in any part, copy or simulation of these data."""
+        return self.unobserved or "predict"
 
     def replace(self, **changes: Any) -> Self:
         """Return a model with some of the constructor's arguments changed."""
@@ -242,7 +246,7 @@ class EdgeModel(Printed, ABC):
         tables = {name: given.pop(name) for name in list(given) if isinstance(given[name], pd.DataFrame)}
         priors = {name: prior.to_dict() for name, prior in self.plan.priors.items()}
         given |= {"edges": self.edges.to_dict(), "priors": priors, "given_priors": list(self.priors or {})}
-        return {"class": type(self).__name__, **given}, tables
+        return {"class": type(self).__name__, **given, "unobserved": self.unlisted}, tables
 
     @staticmethod
     def from_saved(spec: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> EdgeModel:
@@ -329,7 +333,7 @@ class EdgeModel(Printed, ABC):
 
     def with_observations(self, rows: Rows, rng: np.random.Generator) -> Self:
         """Return the same model on new observations of ``plan.rows``."""
-        return self.replace(**self._new_tables(rows, {}))
+        return self.replace(**self._new_tables(rows, {}), unobserved=self.unlisted)
 
     def _new_tables(self, rows: Rows, extra: Mapping[str, Any]) -> dict[str, Any]:
         response = str(records.checked_formula(self.formula, response=True).response)

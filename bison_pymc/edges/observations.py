@@ -179,7 +179,8 @@ class DurationModel(EdgeModel):
     def with_observations(self, rows: Rows, rng: np.random.Generator) -> Self:
         """Return the same model on new, uncensored observations of ``plan.rows``."""
         if self.count is not None:
-            return self.replace(**self._new_tables(rows, {self.count: rows.extra["bouts"]}), censored=None)
+            tables = self._new_tables(rows, {self.count: rows.extra["bouts"]})
+            return self.replace(**tables, censored=None, unobserved=self.unlisted)
         if not self.plan.observation_effects.is_empty:
             raise ModelError("New bouts have no covariates. To simulate observation effects, model totals.")
         row = np.repeat(np.arange(len(rows)), rows.extra["bouts"].astype(int))
@@ -188,7 +189,7 @@ class DurationModel(EdgeModel):
         lengths = (1 - 1e-12) * rows.events[row] * parts / np.bincount(row, parts)[row]
         pairs = self.effort_table[self._keys()].iloc[self.plan.row_source[row] - len(self.data)]
         response = str(records.checked_formula(self.formula, response=True).response)
-        return self.replace(data=pairs.assign(**{response: lengths}), censored=None)
+        return self.replace(data=pairs.assign(**{response: lengths}), censored=None, unobserved=self.unlisted)
 
 
 MODELS: dict[str, type[EdgeModel]] = {

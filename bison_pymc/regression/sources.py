@@ -97,7 +97,9 @@ def split_groups(model: EdgeModel) -> dict[str, Network] | None:
     for group in model.dyads.groups:
         own = {name: getattr(model, name)[labels == group.name] for name, labels in groups.items()}
         nodes = None if model.traits is None else model.traits.iloc[group.nodes]
-        parts[group.name] = changed(model, model.edges, group=None, nodes=nodes, **own)
+        parts[group.name] = changed(
+            model, model.edges, group=None, nodes=nodes, unobserved=model.unlisted, **own
+        )
     return parts if sum(part.dyads.n_edges for part in parts.values()) == plan.n_edges else None
 
 
