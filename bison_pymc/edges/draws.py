@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from itertools import product
+from itertools import product, starmap
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from bison_pymc.edges.plan import Plan
 
 # A width that is a power of two would make each column of a tile collide in the cache.
 TILE_DRAWS, TILE_EDGES = 50, 1000
+_TILES_A_TASK = 5
 _MOST_HELD = 60_000_000
 _BLOCK_SIZE = 2_000_000
 
@@ -94,9 +95,8 @@ class TiledDraws:
         )
         out = np.empty((draws.stop - draws.start, edges.stop - edges.start), dtype=np.float32)
 
-        def fill(tile: tuple[slice, slice]) -> None:
+        def fill(rows: slice, columns: slice) -> None:
             assert self.make is not None
-            rows, columns = tile
             rng = np.random.Generator(np.random.SFC64([*self.seed, rows.start, columns.start]))
             top, left = rows.start - draws.start, columns.start - edges.start
             values = self.make(rows, columns, rng)
@@ -105,7 +105,7 @@ class TiledDraws:
         tiles = list(
             product(runs(draws.stop, TILE_DRAWS, draws.start), runs(edges.stop, TILE_EDGES, edges.start))
         )
-        map_threads(fill, tiles)
+        map_threads(lambda task: list(starmap(fill, tiles[task])), runs(len(tiles), _TILES_A_TASK))
         return out
 
 

@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bison_pymc.common.arrays import runs
 from bison_pymc.common.convergence import Convergence
 from bison_pymc.common.display import Summarised
 from bison_pymc.common.errors import ModelError, unknown
 from bison_pymc.common.limits import require_memory
 from bison_pymc.common.storage import save_fit
 from bison_pymc.common.summaries import SUMMARY_COLUMNS, summarize
+from bison_pymc.common.threads import map_threads
 from bison_pymc.edges import derived
 from bison_pymc.edges.backend import NUMPY
 from bison_pymc.edges.draws import TiledDraws, conditional_omega, given_values
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
 
     from bison_pymc.common.evidence import Evidence
     from bison_pymc.edges.exact import ExactPosterior
+
+_VALUES_A_TASK = 2**19
 
 
 class EdgeFit(Summarised):
@@ -163,6 +167,15 @@ class EdgeFit(Summarised):
         source, transform = self._source(scale)
         return ((draws, transform(block)) for draws, block in source.blocks())
 
+    def map_draws(
+        self, work: Callable[[np.ndarray], np.ndarray], scale: str = "weight", *, cores: int | None = None
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        """Like `blocks`, but yield ``work(values)``, a row for each draw, computed in parts on every core."""
+        source, transform = self._source(scale)
+        for draws, block in source.blocks():
+            parts = [block[part] for part in runs(len(block), _VALUES_A_TASK // block.shape[1])]
+            yield draws, np.concatenate(map_threads(lambda part: work(transform(part)), parts, cores))
+
     def take(self, draws: Any, scale: str = "weight") -> np.ndarray:
         """Return the (draw, edge) values of some draws, numbered through the chains."""
         source, transform = self._source(scale)
@@ -269,7 +282,8 @@ class EdgeFit(Summarised):
 
         dims = {"chain": self.chains, "draw": self.draws, **self.dyads.dims}
         coords = {"chain": range(self.chains), "draw": range(self.draws), **self.dyads.coords()}
-        return xr.DataArray(flat.reshape(*dims.values()), coords, tuple(dims))
+        # Given to the constructor, the labels would be copied one string at a time.
+        return xr.DataArray(flat.reshape(*dims.values()), dims=tuple(dims)).assign_coords(coords)
 
 
 def _plots() -> Any:

@@ -16,7 +16,6 @@ from bison_pymc.common.arrays import runs
 from bison_pymc.common.errors import DataError, ModelError
 from bison_pymc.common.limits import require_memory
 from bison_pymc.common.progress import progress_bar
-from bison_pymc.common.threads import map_threads
 from bison_pymc.metrics.graph import Graph, array_primitives, trait_columns
 from bison_pymc.metrics.layout import Slots, check_measure, read_trait, split_networks, unit_table
 from bison_pymc.metrics.table import Level, Measure, Metric, find_measure, make_measure
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
 type MetricLike = str | Callable[..., Any]
 
 _CHUNK_CELLS = 2**17
-_CHUNKS_A_TASK = 8
 
 
 def compute_metric(
@@ -156,18 +154,13 @@ def measure_draws(fit: EdgeFit, measure: Measure, progress: bool | None = None) 
     values = np.empty((total, units))
     # A user's function may not be safe to call from several threads.
     cores = 1 if isinstance(measure.metric.function, _UserFunction) else None
+    work = partial(_on_networks, measure, networks, fit.dyads.directed, trait)
     with progress_bar(measure.name, total, progress) as bar, threadpool_limits(1):
-        for rows, block in fit.blocks(scale=_scale(measure)):
-            work = partial(_on_networks, measure, networks, fit.dyads.directed, trait)
-            tasks = [
-                block[part]
-                for part in runs(len(block), _CHUNKS_A_TASK * _CHUNK_CELLS // (2 * block.shape[1]))
-            ]
-            results = np.concatenate(map_threads(work, tasks, cores))
+        for rows, results in fit.map_draws(work, _scale(measure), cores=cores):
             if results.shape[1] != units:
                 raise ModelError(f"{measure.name} must return one value for each {measure.metric.level}.")
             values[rows] = results
-            bar.update(len(block))
+            bar.update(len(results))
     if measure.name == "katz" and np.isnan(values).any():
         raise ModelError(
             "alpha is too large: Katz centrality needs it below 1 / the leading eigenvalue in every draw. "
