@@ -99,6 +99,16 @@ def test_draws_made_on_demand_are_the_ones_that_would_be_held(fit, monkeypatch):
     np.testing.assert_array_equal(lazy.take([3999, 7]), fit.weights().values[[3, 0], [999, 7]])
 
 
+@pytest.mark.parametrize("cores", [1, 2])
+def test_mapped_draws_keep_their_order_across_blocks_and_threads(fit, monkeypatch, cores):
+    monkeypatch.setattr(draws, "_BLOCK_SIZE", 20_000)
+    monkeypatch.setattr("bison_pymc.edges.fit._VALUES_A_TASK", 3_000)
+    totals = np.full(fit.chains * fit.draws, np.nan)
+    for rows, values in fit.map_draws(lambda weights: weights.sum(axis=1), cores=cores):
+        totals[rows] = values
+    np.testing.assert_allclose(totals, fit.weights().sum("dyad").values.ravel())
+
+
 def test_every_result_shows_the_same_network_in_a_draw(fit):
     graph = fit.to_networkx(1234)
     strength = fit.metric("strength").sel(chain=1, draw=234).to_series()
