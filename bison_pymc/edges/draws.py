@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from itertools import product, starmap
+from itertools import product
 
 import numpy as np
 
@@ -95,17 +95,18 @@ class TiledDraws:
         )
         out = np.empty((draws.stop - draws.start, edges.stop - edges.start), dtype=np.float32)
 
-        def fill(rows: slice, columns: slice) -> None:
+        def fill(tiles: list[tuple[slice, slice]]) -> None:
             assert self.make is not None
-            rng = np.random.Generator(np.random.SFC64([*self.seed, rows.start, columns.start]))
-            top, left = rows.start - draws.start, columns.start - edges.start
-            values = self.make(rows, columns, rng)
-            out[top : top + values.shape[0], left : left + values.shape[1]] = values
+            for rows, columns in tiles:
+                rng = np.random.Generator(np.random.SFC64([*self.seed, rows.start, columns.start]))
+                top, left = rows.start - draws.start, columns.start - edges.start
+                values = self.make(rows, columns, rng)
+                out[top : top + values.shape[0], left : left + values.shape[1]] = values
 
         tiles = list(
             product(runs(draws.stop, TILE_DRAWS, draws.start), runs(edges.stop, TILE_EDGES, edges.start))
         )
-        map_threads(lambda task: list(starmap(fill, tiles[task])), runs(len(tiles), _TILES_A_TASK))
+        map_threads(fill, [tiles[task] for task in runs(len(tiles), _TILES_A_TASK)])
         return out
 
 

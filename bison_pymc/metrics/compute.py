@@ -181,10 +181,8 @@ def _on_networks(
         options: dict[str, Any] = {} if trait is None else {"trait": trait[network.nodes]}
         if isinstance(measure.metric.function, _UserFunction):
             options = {"nodes": network.nodes}
-        possible, parts = (
-            1.0 * (network.slots >= 0)[None],
-            runs(len(weights), _CHUNK_CELLS // network.slots.size),
-        )
+        possible = 1.0 * (network.slots >= 0)[None]
+        parts = runs(len(weights), _CHUNK_CELLS // network.slots.size)
         chunks = (gather(weights[part], network.slots) for part in parts)
         columns.append(np.concatenate([measure(Graph(w, possible, directed, do), **options) for w in chunks]))
     return np.column_stack(columns)
