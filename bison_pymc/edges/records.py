@@ -31,8 +31,9 @@ def refuse_missing_zeros(rows: Rows) -> None:
     if counts.all() and min(np.exp(-counts).sum(), unlisted) >= _TELLING_ZEROS:
         raise DataError(
             f"Every pair in the table has events, and {unlisted:,} pairs have no row. If those were watched "
-            "and had none, they need rows of 0, which from_events(table, count=..., effort=...) adds. If "
-            'they were not watched, pass unobserved="predict"; if they cannot meet, unobserved="absent".'
+            "and had none, they need rows of 0, which from_events(table, dyad=..., directed=..., count=..., "
+            'effort=...) adds. If they were not watched, pass unobserved="predict"; if they cannot meet, '
+            'unobserved="absent".'
         )
 
 
